@@ -1,0 +1,79 @@
+"""What the analysis needs to know of a torch op or layer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+RESULT = -1
+"""In `Form.saves`: the op's result, or the first of several. For an in-place op, its target."""
+WEIGHT = -2
+"""In `Form.saves`: a layer's own weights."""
+
+Returns = Literal["tensor", "tuple", "tensors", "number", "other"]
+"""`tuple` has a fixed length (`max(dim)`, an LSTM); `tensors` has any (`chunk`); `number` includes
+bools and sizes."""
+
+Aliasing = Literal["fresh", "view", "maybe", "self", "multi", "expand", "detach"]
+"""How the result relates to operand 0.
+
+`view`: always shares its storage. `maybe`: shares it or copies, by layout, dtype or mode (`reshape`,
+`to`, `contiguous`, dropout). `self`: is the operand (`Identity`, in-place ops). `multi`: views that
+refuse any write (`chunk`). `expand`: a view whose elements overlap. `detach`: a view with no graph.
+"""
+
+
+@dataclass(frozen=True)
+class Form:
+    """The behaviour of an op for one shape of call. Operands are positions in `Op.params`."""
+
+    tensors: frozenset[int]
+    """The operands that are tensors, or lists of them, in this form."""
+    returns: Returns = "tensor"
+    outputs: int = 1
+    """The length of a `tuple` result."""
+    differentiable_outputs: frozenset[int] = frozenset({0})
+    flows: frozenset[int] = frozenset()
+    """The operands that gradient flows back to."""
+    saves: tuple[tuple[int, frozenset[int]], ...] = ()
+    """Pairs of what is kept, sharing its storage, and the operands (or WEIGHT) of which one must
+    need gradient for that. A copy that the op makes for itself is not a save."""
+    requires: str | None = None
+    """A parameter that must be given for this form to apply, such as `dim` for `max`."""
+
+
+@dataclass(frozen=True)
+class Op:
+    params: tuple[str, ...]
+    """Parameter names in positional order. A method's receiver is the first."""
+    forms: tuple[Form, ...]
+    """At least one. Those with `requires` come first."""
+    aliasing: Aliasing = "fresh"
+    dtype: str | None = None
+    """The result's dtype where it is fixed whatever the operands are: `bool`, `int64`, `float16`."""
+    layout: Literal["keeps", "contiguous", "permutes"] = "contiguous"
+    """What becomes of a transposed operand 0; `permutes` is for `transpose` and its kin."""
+    allocates: bool = False
+    """Whether it makes a new buffer from a shape or from data: `zeros`, `new_full`, `randn_like`."""
+    writes: tuple[int, ...] = ()
+    """The operands whose values or shape it changes."""
+    tracked: bool = True
+    """False where the write leaves the version counter alone, as the collectives do."""
+    twin: str | None = None
+    """For an in-place op: the last name of the op in the same namespace that returns the same values
+    and dtype from the same arguments."""
+    inplace_flag: int | None = None
+    """The position of its `inplace` parameter."""
+    inplace_saves: tuple[tuple[int, frozenset[int]], ...] = ()
+    """What it saves when that flag is on."""
+
+
+@dataclass(frozen=True)
+class LayerType:
+    """A class of `torch.nn` or `torch.distributions`."""
+
+    init_params: tuple[str, ...]
+    call: Op | None
+    """A call to the layer, in training mode. `inplace_flag` is a position in `init_params`."""
+    has_weights: bool = False
+    has_buffers: bool = False
