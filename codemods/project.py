@@ -1,0 +1,149 @@
+"""The files that are read for context around the ones being checked."""
+
+from __future__ import annotations
+
+import heapq
+import os
+from collections import OrderedDict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from autograd_fix.source.document import Document
+
+MAX_FILES = 50_000
+_MAX_ENTRIES_AMONG_DATA = 100_000
+_MAX_CACHED_BYTES = 16 * 1024 * 1024
+_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
+_INSTALL_FOLDERS = ("site-packages", "dist-packages")
+_FOREIGN_FOLDERS = frozenset({*_INSTALL_FOLDERS, "__pycache__", "__pypackages__", "node_modules"})
+_ENVIRONMENT_MARKERS = frozenset({"pyvenv.cfg", "conda-meta"})
+
+
+def is_skipped_folder(name: str) -> bool:
+    return name.startswith(".") or name in _FOREIGN_FOLDERS
+
+
+def list_folder(folder: str) -> tuple[list[str], list[str]]:
+    """The names of a folder's own subfolders and of its files. A virtual environment has none."""
+    folders, files = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name in _ENVIRONMENT_MARKERS:
+                return [], []
+            if not entry.is_dir(follow_symlinks=False):
+                files.append(entry.name)
+            elif not is_skipped_folder(entry.name):
+                folders.append(entry.name)
+    return folders, files
+
+
+class Scope(NamedTuple):
+    """Which project a file belongs to."""
+
+    root: Path
+    package: Path | None = None
+    """Among installed packages, the one that is the project."""
+
+
+def find_scope(folder: Path, named_folder: Path | None = None) -> Scope:
+    """The project of the files in `folder`, which may have been found by searching `named_folder`."""
+    too_wide = (Path(folder.anchor), Path(os.path.realpath(os.path.expanduser("~"))))
+    ancestors: list[Path] = []
+    for ancestor in (folder, *folder.parents):
+        if ancestor.name in _INSTALL_FOLDERS:
+            return Scope(ancestor, ancestors[-1] if ancestors else ancestor)
+        if ancestor not in too_wide and any(os.path.exists(ancestor / marker) for marker in _MARKERS):
+            # A marker inside a package, such as a module called setup.py, must not hide the package's name.
+            return Scope(_above_packages(ancestor) if _is_package(ancestor.parent) else ancestor)
+        ancestors.append(ancestor)
+        if is_skipped_folder(ancestor.name):
+            break  # a search from further up would not come in here
+    candidates = [_above_packages(folder), named_folder, None if Path.cwd() in too_wide else Path.cwd()]
+    return Scope(next((each for each in reversed(ancestors) if each in candidates), ancestors[-1]))
+
+
+def _is_package(folder: Path) -> bool:
+    return os.path.isfile(folder / "__init__.py")
+
+
+def _above_packages(folder: Path) -> Path:
+    return next((each for each in (folder, *folder.parents) if not _is_package(each)), folder)
+
+
+class Project:
+    def __init__(self, root: Path, package: Path | None = None) -> None:
+        self.root = root
+        self.package = package
+        self._listing: tuple[list[Path], list[Path]] | None = None
+        self._overlays: dict[Path, Document] = {}
+        self._cache: OrderedDict[Path, Document] = OrderedDict()
+        self._cached_bytes = 0
+
+    @classmethod
+    def around(cls, path: Path) -> Project:
+        """The project of one file."""
+        return cls(*find_scope(path.parent))
+
+    def files(self) -> Sequence[Path]:
+        """The project's modules, sorted."""
+        return self._listed()[0]
+
+    def notebooks(self) -> Sequence[Path]:
+        return self._listed()[1]
+
+    def document(self, path: Path) -> Document:
+        """The file as it is now. Nothing is parsed."""
+        if path in self._overlays:
+            return self._overlays[path]
+        if path in self._cache:
+            self._cache.move_to_end(path)
+            return self._cache[path]
+        document = self._cache[path] = Document.read(path)
+        self._cached_bytes += len(document.data)
+        while self._cached_bytes > _MAX_CACHED_BYTES and len(self._cache) > 1:
+            self._cached_bytes -= len(self._cache.popitem(last=False)[1].data)
+        return document
+
+    def overlay(self, document: Document) -> None:
+        """Put a document in the place of the file on disk, which need not exist."""
+        if document.path not in self._overlays and not os.path.exists(document.path):
+            self._listing = None
+        self._overlays[document.path] = document
+
+    def refresh(self, path: Path) -> None:
+        """Drop a file's overlay and what was read of it."""
+        self._overlays.pop(path, None)
+        if path in self._cache:
+            self._cached_bytes -= len(self._cache.pop(path).data)
+
+    def _listed(self) -> tuple[list[Path], list[Path]]:
+        if self._listing is None:
+            found = self._search() | {str(path) for path in self._overlays if not os.path.exists(path)}
+            names = sorted(found, key=lambda name: name.split(os.sep))
+            modules = [Path(name) for name in names if name.endswith(".py")]
+            self._listing = modules, [Path(name) for name in names if name.endswith(".ipynb")]
+        return self._listing
+
+    def _search(self) -> set[str]:
+        """Folders near code come first, so that a data set of a million files cannot hide or delay it."""
+        found: set[str] = set()
+        pending = [(0, str(self.package or self.root))]
+        entries = 0
+        while pending and len(found) < MAX_FILES:
+            levels_without_code, folder = heapq.heappop(pending)
+            if levels_without_code > 1 and entries > _MAX_ENTRIES_AMONG_DATA:
+                break
+            try:
+                folders, files = list_folder(folder)
+            except OSError:
+                continue
+            entries += len(folders) + len(files)
+            sources = [name for name in files if name.endswith((".py", ".ipynb")) and name[0] != "."]
+            found.update(os.path.join(folder, name) for name in sources)
+            if self.package != self.root:
+                for name in folders:
+                    heapq.heappush(
+                        pending, (0 if sources else levels_without_code + 1, os.path.join(folder, name))
+                    )
+        return found

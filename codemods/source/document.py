@@ -1,0 +1,254 @@
+"""A file, notebook or fragment as one program, and the way from its edits back to its bytes."""
+
+from __future__ import annotations
+
+import ast
+import re
+import stat
+import warnings
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from autograd_fix.findings import Edit
+from autograd_fix.source import plain
+from autograd_fix.source.errors import MAX_CODE_SIZE, MAX_NOTEBOOK_SIZE, TOO_DEEP, SourceError, check_size
+from autograd_fix.source.lines import Change, line_changes, normalized
+from autograd_fix.source.masking import Masked, covered, identifiers, parse_quietly
+
+__all__ = ["Document", "Kind", "SourceError"]
+
+Kind = Literal["module", "notebook", "fragment"]
+
+_INDENT_OF_CODE = re.compile(r"^(?:[ \t\f]*\f)?([ \t]*)[^\s#]", re.MULTILINE)
+_PYTHON_2 = ("Missing parentheses in call", "multiple exception types", "leading zeros")
+_MAX_SIZE_FOR_NEWER_SYNTAX = 1_000_000
+
+
+class Part(NamedTuple):
+    """A cell, or all of a file. In `text`, its header comes first, and an empty line after a cell."""
+
+    cell: int | None
+    start: int
+    """The index in `text` of the first line of `source`."""
+    header: str
+    source: str
+
+
+@dataclass
+class _Parsed:
+    masked: Masked | None = None
+    broken_cells: tuple[SourceError, ...] = ()
+    unclaimed_tree: ast.Module | None = None
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path
+    kind: Kind
+    text: str = field(repr=False)
+    """The program. Every line, the last too, ends in a line feed."""
+    data: bytes = field(repr=False)
+    encoding: str
+    parts: tuple[Part, ...] = field(repr=False)
+    _parsed: _Parsed = field(default_factory=_Parsed, compare=False, repr=False)
+
+    @classmethod
+    def read(cls, path: Path) -> Document:
+        try:
+            status = path.stat()
+            if not stat.S_ISREG(status.st_mode):
+                raise SourceError(path, "is not a regular file")
+            check_size(path, status.st_size, size_limit(path))
+            return cls.from_bytes(path, path.read_bytes())
+        except OSError as error:
+            raise SourceError(path, f"cannot be read: {error.strerror}") from None
+
+    @classmethod
+    def from_text(cls, path: Path, text: str) -> Document:
+        """An editor's buffer, which is decoded already whatever its coding line says."""
+        return cls.from_bytes(path, text.encode(errors="replace"), "utf-8")
+
+    @classmethod
+    def from_bytes(cls, path: Path, data: bytes, encoding: str | None = None) -> Document:
+        check_size(path, len(data), size_limit(path))
+        if path.suffix.lower() == ".ipynb":
+            return cls._from_notebook(path, data)
+        encoding = encoding or plain.declared_encoding(data)
+        source = normalized(plain.decode(path, data, encoding))
+        header = _header_for(source)
+        part = Part(None, header.count("\n"), header, source)
+        return cls(path, "fragment" if header else "module", header + source, data, encoding, (part,))
+
+    @classmethod
+    def _from_notebook(cls, path: Path, data: bytes) -> Document:
+        from autograd_fix.source import notebook
+
+        parts, start = [], 0
+        for number, raw in notebook.code_cells(path, data).items():
+            source = normalized(raw)
+            header = "" if source.lstrip().startswith("%%") else _header_for(source)
+            start += header.count("\n")
+            parts.append(Part(number, start, header, source))
+            start += source.count("\n") + 1
+        text = "".join(f"{part.header}{part.source}\n" for part in parts)
+        check_size(path, len(text), MAX_CODE_SIZE)
+        return cls(path, "notebook", text, data, "utf-8", tuple(parts))
+
+    @property
+    def code(self) -> str:
+        """`text` with magics, broken cells and newer syntax masked. Parses, unless `parse` has run."""
+        return self._masked().code
+
+    @property
+    def opaque_names(self) -> frozenset[str]:
+        """The identifiers that masked code mentions."""
+        return self._masked().opaque_names
+
+    @property
+    def broken_cells(self) -> tuple[SourceError, ...]:
+        if self.kind == "notebook":
+            self._masked()
+        return self._parsed.broken_cells
+
+    def parse(self) -> ast.Module:
+        """A fresh tree of `code`."""
+        state = self._parsed
+        tree, state.unclaimed_tree = state.unclaimed_tree, None
+        if tree is not None:
+            return tree
+        if state.masked is None and self.kind == "notebook":
+            self._mask_cells()
+        if state.masked is None:
+            tree, state.masked = self._parse_part(self.text, self.parts[0])
+            return tree
+        return self._parse_part(state.masked.code, Part(None, 0, "", ""))[0]
+
+    def _masked(self) -> Masked:
+        if self._parsed.masked is None:
+            try:
+                self._parsed.unclaimed_tree = self.parse()
+            except SourceError:
+                return Masked(self.text)
+        return self._parsed.masked or Masked(self.text)
+
+    def _mask_cells(self) -> None:
+        from autograd_fix.source.magics import mask_magics
+
+        cells, broken = [], []
+        for part in self.parts:
+            python = mask_magics(part.source)
+            try:
+                newer = self._parse_part(part.header + python.code, part)[1]
+            except SourceError as error:
+                broken.append(error)
+                cells.append(
+                    Masked(covered(part.header + part.source), identifiers(part.source), (part.source,))
+                )
+            else:
+                names = python.opaque_names | newer.opaque_names
+                cells.append(Masked(newer.code, names, python.hidden + newer.hidden))
+        self._parsed.broken_cells = tuple(broken)
+        self._parsed.masked = Masked(
+            "".join(cell.code + "\n" for cell in cells),
+            frozenset(name for cell in cells for name in cell.opaque_names),
+            tuple(piece for cell in cells for piece in cell.hidden),
+        )
+
+    def _parse_part(self, code: str, part: Part) -> tuple[ast.Module, Masked]:
+        try:
+            return parse_quietly(code), Masked(code)
+        except (RecursionError, MemoryError):
+            raise SourceError(self.path, TOO_DEEP, cell=part.cell) from None
+        except ValueError as error:
+            raise SourceError(self.path, f"cannot be parsed: {error}", cell=part.cell) from None
+        except SyntaxError as error:
+            message, line = error.msg, max(1, (error.lineno or 1) - part.header.count("\n"))
+        if message.startswith("too many"):
+            raise SourceError(self.path, f"{TOO_DEEP}: {message}", line, part.cell)
+        if len(code) <= _MAX_SIZE_FOR_NEWER_SYNTAX:
+            from autograd_fix.source.newer_syntax import mask_newer_syntax
+
+            if masked := mask_newer_syntax(code):
+                return parse_quietly(masked.code), masked
+        hint = " (is it Python 2?)" if message.startswith(_PYTHON_2) else ""
+        raise SourceError(self.path, f"cannot be parsed: {message}{hint}", line, part.cell)
+
+    def part_at(self, line: int) -> Part:
+        return self.parts[max(0, bisect_right(self.parts, line - 1, key=lambda part: part.start) - 1)]
+
+    def locate(self, line: int) -> tuple[int | None, int]:
+        """The cell, if any, and the line in that cell or in the file, of a line of `text`."""
+        part = self.part_at(line)
+        return part.cell, max(1, line - part.start)
+
+    def text_line(self, line: int, cell: int | None = None) -> int:
+        """The inverse of `locate`."""
+        return line + next((part.start for part in self.parts if part.cell == cell), 0)
+
+    def apply(self, edits: Iterable[Edit]) -> Document:
+        """The document after edits that do not overlap. All other bytes stay."""
+        return self.changed(line_changes(self.text, edits))
+
+    def changed(self, changes: Sequence[Change]) -> Document:
+        by_cell: dict[int, list[Change]] = {}
+        for change in changes:
+            part = self.part_at(change.start + 1)
+            local = change.shifted(-part.start)
+            if local.start < 0 or (part.cell and local.stop > part.source.count("\n")):
+                raise SourceError(self.path, "a fix would reach outside its cell or fragment", cell=part.cell)
+            by_cell.setdefault(part.cell or 0, []).append(local)
+        if not by_cell:
+            return self
+        if self.kind == "notebook":
+            from autograd_fix.source import notebook
+
+            return Document.from_bytes(self.path, notebook.splice(self.data, by_cell))
+        data = plain.splice(self.path, self.data, self.encoding, by_cell[0])
+        return Document.from_bytes(self.path, data, self.encoding)
+
+    def verify(self, original: Document) -> None:
+        """Raise unless this edited document is as sound as the one that it came from."""
+        if self.kind != "notebook" and _scopes_resolve(self.text):
+            return
+        try:
+            self.parse()
+            is_sound = len(self.broken_cells) <= len(original.broken_cells)
+        except SourceError:
+            is_sound = False
+        if not is_sound or (_scopes_resolve(original.code) and not _scopes_resolve(self.code)):
+            raise SourceError(
+                self.path, "internal error: the fixed code would not parse, so it is left alone"
+            )
+        if any(
+            self.text.count(piece) < original.text.count(piece) for piece in set(original._masked().hidden)
+        ):
+            raise SourceError(self.path, "internal error: a fix would drop masked code, so it is left alone")
+
+
+def size_limit(path: Path) -> int:
+    return MAX_NOTEBOOK_SIZE if path.suffix.lower() == ".ipynb" else MAX_CODE_SIZE
+
+
+def _header_for(source: str) -> str:
+    """The blocks to open so that indented code parses: one for each level that it falls back to."""
+    first = _INDENT_OF_CODE.search(source)
+    if first is None or not first[1]:
+        return ""
+    outer = {indent for indent in _INDENT_OF_CODE.findall(source) if first[1].startswith(indent)}
+    return "".join(f"{indent}if True:\n" for indent in sorted((outer | {""}) - {first[1]}))
+
+
+def _scopes_resolve(code: str) -> bool:
+    """A stricter check than `ast.parse`, and cheaper, as it makes no Python objects of the tree."""
+    import symtable
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            symtable.symtable(code, "<fixed>", "exec")
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True

@@ -1,0 +1,44 @@
+"""Code in which what `ast.parse` refuses is covered by plain Python of the same shape."""
+
+from __future__ import annotations
+
+import ast
+import keyword
+import re
+import warnings
+from dataclasses import dataclass
+
+_IDENTIFIER = re.compile(r"[^\W\d]\w*")
+_NOT_LINE_FEED = re.compile(r"[^\n]")
+
+
+@dataclass(frozen=True)
+class Masked:
+    code: str
+    opaque_names: frozenset[str] = frozenset()
+    hidden: tuple[str, ...] = ()
+    """The covered pieces of text, which every fix has to keep."""
+
+
+def parse_quietly(code: str) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # invalid escapes and the like are not our business
+        return ast.parse(code)
+
+
+def parses(code: str) -> bool:
+    try:
+        parse_quietly(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True
+
+
+def identifiers(text: str) -> frozenset[str]:
+    return frozenset(name for name in _IDENTIFIER.findall(text) if not keyword.iskeyword(name))
+
+
+def covered(text: str, head: str = "", tail: str = "") -> str:
+    """Blanks in the shape of `text`, which start with `head` and end with `tail`."""
+    blanks = _NOT_LINE_FEED.sub(" ", text)
+    return head + blanks[len(head) : len(blanks) - len(tail)] + tail
