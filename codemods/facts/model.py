@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -22,6 +23,8 @@ Aliasing = Literal["fresh", "view", "maybe", "self", "multi", "expand", "detach"
 refuse any write (`chunk`). `expand`: a view whose elements overlap. `detach`: a view with no graph.
 """
 
+_NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
+
 
 @dataclass(frozen=True)
 class Form:
@@ -40,6 +43,10 @@ class Form:
     need gradient for that. A copy that the op makes for itself is not a save."""
     requires: str | None = None
     """A parameter that must be given for this form to apply, such as `dim` for `max`."""
+    cuda_saves: tuple[tuple[int, frozenset[int]], ...] = ()
+    """What the CUDA or cuDNN kernel keeps beyond `saves`, by torch's derivative table."""
+    copied_if_strided: frozenset[int] = frozenset()
+    """The operands in `saves` that the op may copy instead when they are not contiguous."""
 
 
 @dataclass(frozen=True)
@@ -66,14 +73,48 @@ class Op:
     """The position of its `inplace` parameter."""
     inplace_saves: tuple[tuple[int, frozenset[int]], ...] = ()
     """What it saves when that flag is on."""
+    reshapes: bool = False
+    """Whether it is an in-place op that changes only shape or strides: `unsqueeze_`, `t_`."""
+    pointwise: bool = False
+    """Whether each element of the result depends only on the operands' elements at its place."""
+    aliased: tuple[int, ...] = (0,)
+    """The operands that `aliasing` is about, where that is not operand 0 alone (`einsum`)."""
+    keyword_only: int = 0
+    """How many of the last `params` cannot be given by position."""
+    variadic: bool = False
+    """Whether the last positional parameter takes all further arguments: `view(2, 3)`."""
+    synonyms: tuple[tuple[str, int], ...] = ()
+    """Keywords of other overloads, with their positions: `other` for `max`."""
+    under_no_grad: bool = False
+    """Whether it writes outside the graph, and so accepts a leaf, as the initialisers do."""
+
+    def position(self, keyword: str) -> int | None:
+        """The operand that a keyword argument binds."""
+        for name in (keyword, _NUMPY_KEYWORDS.get(keyword)):
+            if name in self.params:
+                return self.params.index(name)
+            for synonym, position in self.synonyms:
+                if synonym == name:
+                    return position
+        return None
 
 
 @dataclass(frozen=True)
 class LayerType:
-    """A class of `torch.nn` or `torch.distributions`."""
+    """A class of `torch.nn`."""
 
     init_params: tuple[str, ...]
     call: Op | None
     """A call to the layer, in training mode. `inplace_flag` is a position in `init_params`."""
     has_weights: bool = False
     has_buffers: bool = False
+
+
+@dataclass(frozen=True)
+class DistributionType:
+    """A class of `torch.distributions`."""
+
+    init_params: tuple[str, ...]
+    methods: Mapping[str, Op]
+    """`log_prob`, `rsample`, `sample` and `entropy`, where the class has them. Each covers the
+    construction and the call together: its operands are `init_params`, then `value`."""
