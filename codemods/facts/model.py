@@ -23,7 +23,14 @@ Aliasing = Literal["fresh", "view", "maybe", "self", "multi", "expand", "detach"
 refuse any write (`chunk`). `expand`: a view whose elements overlap. `detach`: a view with no graph.
 """
 
-_NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
+_NUMPY_KEYWORDS = {
+    "axis": "dim",
+    "keepdims": "keepdim",
+    "x": "input",
+    "a": "input",
+    "x1": "input",
+    "x2": "other",
+}
 
 
 @dataclass(frozen=True)

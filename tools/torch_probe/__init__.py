@@ -1,0 +1,1 @@
+"""Runs the installed torch to learn what each op saves, aliases and writes."""
