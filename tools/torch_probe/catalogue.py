@@ -28,8 +28,14 @@ _BINARY = [f"__{side}{name}__" for name in _ARITHMETIC.split() for side in ("", 
 _BINARY += [f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge", "contains")]
 _UNARY = [f"__{name}__" for name in ("neg", "pos", "abs", "invert", "len", "reversed", "iter")]
 _PROPERTIES = "T mT H mH real imag data shape ndim dtype device layout requires_grad is_leaf is_cuda is_cpu"
-CASTS = "float double half bfloat16 long int short char byte bool cfloat cdouble chalf"
-_ATEN_NAMES = {"logsigmoid": "log_sigmoid", "ndimension": "dim", "nelement": "numel"}
+_CASTS = "float double half bfloat16 long int short char byte bool cfloat cdouble chalf"
+_ATEN_NAMES = {
+    "logsigmoid": "log_sigmoid",
+    "ndimension": "dim",
+    "nelement": "numel",
+    "spmm": "mm",
+    "dsmm": "mm",
+}
 
 _FACTORY = "*, dtype=None, device=None, requires_grad=False, pin_memory=False"
 _POOL = (
@@ -39,7 +45,7 @@ _FRACTIONAL = "input, kernel_size: int, output_size=None, output_ratio=None, ret
 _SIGNATURES: dict[str, list[str]] = {
     **{f"Tensor.{name}": ["self, other", "self, other: number"] for name in _BINARY},
     **{f"Tensor.{name}": ["self"] for name in _UNARY + _PROPERTIES.split()},
-    **{f"Tensor.{name}": ["self, *, memory_format=None"] for name in [*CASTS.split(), "cpu"]},
+    **{f"Tensor.{name}": ["self, *, memory_format=None"] for name in [*_CASTS.split(), "cpu"]},
     **{f"Tensor.{name}": ["self"] for name in ("dim", "ndimension", "numel", "nelement", "element_size")},
     **{f"Tensor.{name}": ["self"] for name in ("data_ptr", "storage_offset", "is_contiguous", "get_device")},
     **{f"torch.nn.functional.max_pool{n}d": [_POOL] for n in (1, 2, 3)},
@@ -139,6 +145,9 @@ ARGUMENTS: dict[str, Arguments] = {
         "input": floats(2)[:, :3].contiguous(),
         "other": floats(2, 1)[:, :3].contiguous(),
     },
+    **{f"atleast_{n}d": {"tensors": [floats(2)]} for n in (1, 2, 3)},
+    "addbmm": {"batch1": floats(3), "batch2": floats(3, 1)},
+    "grid_sampler_2d": {"input": floats(4), "grid": floats(4)[..., :2].contiguous()},
     "view_as_complex": {"input": _PAIR},
     "stft": {"return_complex": True},
     "multinomial": {"num_samples": 2},

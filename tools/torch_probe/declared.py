@@ -16,7 +16,14 @@ _MOVES = {"cuda", "xpu", "ipu", "mtia", "pin_memory", "as_subclass", "module_loa
 _EXPORTS = {"numpy", "storage", "untyped_storage"}
 _FROM_MEMORY = {"from_numpy": "ndarray", "frombuffer": "buffer", "from_dlpack": "ext_tensor"}
 _ANY_LENGTH = {"chunk", "unbind", "__iter__", "meshgrid", "broadcast_tensors", "where", "gradient", "nonzero"}
-_MAY_SHARE = {"Tensor.reshape_as", "Tensor.__getitem__", "einops.rearrange", "einops.reduce", "einops.repeat"}
+_MAY_SHARE = {
+    "Tensor.reshape_as",
+    "torch.histogramdd",
+    "Tensor.__getitem__",
+    "einops.rearrange",
+    "einops.reduce",
+    "einops.repeat",
+}
 _BOOKKEEPING = {
     "backward",
     "retain_grad",

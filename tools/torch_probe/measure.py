@@ -11,7 +11,21 @@ import torch
 from autograd_fix.facts.model import RESULT, WEIGHT, Aliasing, Form, Returns
 from tools.torch_probe.samples import Arguments, map_tensors, strided, tensors_in
 
-Saves = tuple[tuple[int, frozenset[int]], ...]
+
+_DTYPES = (
+    torch.float64,
+    torch.float16,
+    torch.bfloat16,
+    torch.bool,
+    torch.uint8,
+    torch.int8,
+    torch.int16,
+    torch.int32,
+    torch.int64,
+    torch.complex32,
+    torch.complex64,
+    torch.complex128,
+)
 
 
 @dataclass(frozen=True)
@@ -186,9 +200,7 @@ def shared(run: Run) -> set[int]:
 def aliasing(calls: Sequence[Call], edge_cases: Iterable[Call]) -> tuple[Aliasing, tuple[int, ...]]:
     """`fresh` only if no call, in any layout or dtype, returns an operand's storage."""
     variants = [*calls, *(call.changed(strided) for call in calls), *edge_cases]
-    variants += [
-        calls[0].cast(dtype) for dtype in (torch.float64, torch.float16, torch.bfloat16, torch.int64)
-    ]
+    variants += [calls[0].cast(dtype) for dtype in _DTYPES]
     runs = [run for call in variants if (run := call.run()) is not None and run.outputs]
     sharing = [shared(run) - {WEIGHT} for run in runs]
     operands = tuple(sorted(set().union(*sharing)))
