@@ -1,0 +1,29 @@
+"""The command line. Each command is imported only when it is asked for."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+
+PROGRAM = "autograd-fix"
+COMMANDS = ("run", "explain", "server")
+
+
+def main() -> None:
+    from autograd_fix.cli import console
+
+    words = sys.argv[1:]
+    command, name = "check", PROGRAM
+    if words and words[0] in COMMANDS:
+        command = words.pop(0)
+        name = f"{PROGRAM} {command}"
+    elif words[:1] == ["check"] and not os.path.exists("check"):
+        del words[0]  # as ruff is called
+    try:
+        importlib.import_module(f"{__name__}.{command}").app(args=words, prog_name=name)
+    except console.UsageError as error:
+        console.complain(str(error))
+        sys.exit(console.EXIT_TROUBLE)
+    except KeyboardInterrupt:
+        sys.exit(console.EXIT_INTERRUPTED)

@@ -1,0 +1,33 @@
+"""Find and fix the in-place writes that break PyTorch's backward pass."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from autograd_fix.api import FixResult, check_source, fix_source
+    from autograd_fix.findings import Finding
+    from autograd_fix.options import Options
+    from autograd_fix.source.errors import SourceError
+
+__version__ = "0.1.0"
+__all__ = ["Finding", "FixResult", "Options", "SourceError", "check_source", "fix_source"]
+
+_HOMES = {
+    "Finding": "findings",
+    "FixResult": "api",
+    "Options": "options",
+    "SourceError": "source.errors",
+    "check_source": "api",
+    "fix_source": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that the command starts fast."""
+    if name == "trace":
+        return importlib.import_module(f"{__name__}.trace")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from autograd_fix.source.document import Document
+from autograd_fix.source.document import Contents, Document
 
 MAX_FILES = 50_000
 _MAX_ENTRIES_AMONG_DATA = 100_000
@@ -45,6 +45,11 @@ class Scope(NamedTuple):
     package: Path | None = None
     """Among installed packages, the one that is the project."""
 
+    @classmethod
+    def alone(cls, path: Path) -> Scope:
+        """For source that has no place on disk, and so no context."""
+        return cls(path.parent, path)
+
 
 def find_scope(folder: Path, named_folder: Path | None = None) -> Scope:
     """The project of the files in `folder`, which may have been found by searching `named_folder`."""
@@ -71,12 +76,21 @@ def _above_packages(folder: Path) -> Path:
     return next((each for each in (folder, *folder.parents) if not _is_package(each)), folder)
 
 
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size
+
+
 class Project:
     def __init__(self, root: Path, package: Path | None = None) -> None:
         self.root = root
         self.package = package
         self._listing: tuple[list[Path], list[Path]] | None = None
-        self._overlays: dict[Path, Document] = {}
+        self._overlays: dict[Path, Contents] = {}
+        self._stamps: dict[Path, tuple[int, int] | None] = {}
         self._cache: OrderedDict[Path, Document] = OrderedDict()
         self._cached_bytes = 0
 
@@ -94,32 +108,51 @@ class Project:
 
     def document(self, path: Path) -> Document:
         """The file as it is now. Nothing is parsed."""
-        if path in self._overlays:
-            return self._overlays[path]
         if path in self._cache:
             self._cache.move_to_end(path)
-            return self._cache[path]
-        document = self._cache[path] = Document.read(path)
-        self._cached_bytes += len(document.data)
-        while self._cached_bytes > _MAX_CACHED_BYTES and len(self._cache) > 1:
-            self._cached_bytes -= len(self._cache.popitem(last=False)[1].data)
-        return document
+        elif path in self._overlays:
+            self._remember(Document.from_bytes(path, *self._overlays[path]))
+        else:
+            self._stamps.setdefault(path, _stamp(path))
+            self._remember(Document.read(path))
+        return self._cache[path]
 
     def overlay(self, document: Document) -> None:
         """Put a document in the place of the file on disk, which need not exist."""
-        if document.path not in self._overlays and not os.path.exists(document.path):
-            self._listing = None
-        self._overlays[document.path] = document
+        self.replace(document.path, document.contents)
+        self._remember(document)
 
-    def refresh(self, path: Path) -> None:
-        """Drop a file's overlay and what was read of it."""
-        self._overlays.pop(path, None)
+    def replace(self, path: Path, contents: Contents | None) -> None:
+        """Set a file's overlay, or with None go back to what is on disk."""
+        if (path in self._overlays) != (contents is not None) and not os.path.exists(path):
+            self._listing = None
+        if contents is None:
+            self._overlays.pop(path, None)
+        else:
+            self._overlays[path] = contents
+        self._stamps.pop(path, None)
         if path in self._cache:
             self._cached_bytes -= len(self._cache.pop(path).data)
 
+    def changed_on_disk(self) -> list[Path]:
+        """The files that are no longer what was read."""
+        return [path for path, stamp in self._stamps.items() if _stamp(path) != stamp]
+
+    def has_other_files(self) -> bool:
+        """Whether files came or went since they were listed."""
+        before, self._listing = self._listing, None
+        return before is not None and before != self._listed()
+
+    def _remember(self, document: Document) -> None:
+        self._cache[document.path] = document
+        self._cached_bytes += len(document.data)
+        while self._cached_bytes > _MAX_CACHED_BYTES and len(self._cache) > 1:
+            self._cached_bytes -= len(self._cache.popitem(last=False)[1].data)
+
     def _listed(self) -> tuple[list[Path], list[Path]]:
         if self._listing is None:
-            found = self._search() | {str(path) for path in self._overlays if not os.path.exists(path)}
+            unsaved = (path for path in self._overlays if not os.path.exists(path))
+            found = self._search() | {str(path) for path in unsaved if path.is_relative_to(self.root)}
             names = sorted(found, key=lambda name: name.split(os.sep))
             modules = [Path(name) for name in names if name.endswith(".py")]
             self._listing = modules, [Path(name) for name in names if name.endswith(".ipynb")]

@@ -18,13 +18,20 @@ from autograd_fix.source.errors import MAX_CODE_SIZE, MAX_NOTEBOOK_SIZE, TOO_DEE
 from autograd_fix.source.lines import Change, line_changes, normalized
 from autograd_fix.source.masking import Masked, covered, identifiers, parse_quietly
 
-__all__ = ["Document", "Kind", "SourceError"]
+__all__ = ["Contents", "Document", "Kind", "SourceError"]
 
 Kind = Literal["module", "notebook", "fragment"]
 
 _INDENT_OF_CODE = re.compile(r"^(?:[ \t\f]*\f)?([ \t]*)[^\s#]", re.MULTILINE)
 _PYTHON_2 = ("Missing parentheses in call", "multiple exception types", "leading zeros")
 _MAX_SIZE_FOR_NEWER_SYNTAX = 1_000_000
+
+
+class Contents(NamedTuple):
+    """All that it takes to make a document again."""
+
+    data: bytes
+    encoding: str
 
 
 class Part(NamedTuple):
@@ -96,6 +103,10 @@ class Document:
         text = "".join(f"{part.header}{part.source}\n" for part in parts)
         check_size(path, len(text), MAX_CODE_SIZE)
         return cls(path, "notebook", text, data, "utf-8", tuple(parts))
+
+    @property
+    def contents(self) -> Contents:
+        return Contents(self.data, self.encoding)
 
     @property
     def code(self) -> str:

@@ -37,7 +37,7 @@ def decode(path: Path, data: bytes, encoding: str) -> str:
     except LookupError:
         raise SourceError(path, f"declares the unknown encoding {encoding!r}") from None
     except UnicodeDecodeError as error:
-        cause = f"is not valid {encoding} (byte 0x{data[error.start]:02x}); save it as UTF-8, or declare its coding"
+        cause = f"is not valid {encoding} (byte 0x{data[error.start]:02x}); save it as UTF-8"
         raise SourceError(path, cause, data.count(b"\n", 0, error.start) + 1) from None
     except UnicodeError:
         raise SourceError(path, f"is not valid {encoding}") from None

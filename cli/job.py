@@ -1,0 +1,173 @@
+"""One run of the main command: find the files, check or fix them, and show the outcome."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TextIO
+
+from autograd_fix.cli import console, formats
+from autograd_fix.cli.console import UsageError, emit
+from autograd_fix.cli.discovery import Discovery
+from autograd_fix.cli.formats import OutputFormat
+from autograd_fix.cli.patches import Patch
+from autograd_fix.cli.settings import SettingsFinder
+from autograd_fix.cli.summary import Mode, Summary, declined_lines
+from autograd_fix.cli.text_report import Presentation
+from autograd_fix.engine import Engine, FileChange, Report, automatic_jobs
+from autograd_fix.project import Scope
+from autograd_fix.source.document import Contents, Document, SourceError
+from autograd_fix.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Job:
+    mode: Mode
+    paths: Sequence[Path]
+    settings: SettingsFinder
+    stdin: bytes | None = None
+    stdin_filename: Path | None = None
+    line_ranges: tuple[tuple[int, int], ...] | None = None
+    jobs: int | None = None
+    output_format: OutputFormat = OutputFormat.full
+    output_file: Path | None = None
+    absolute_paths: bool = False
+    statistics: bool = False
+    exit_zero: bool = False
+    verbose: bool = False
+    quiet: bool = False
+    silent: bool = False
+
+    def run(self) -> tuple[int, bytes | None]:
+        """The exit code, and what standard input has become."""
+        found = Discovery(self.settings)
+        overlays = self._discover(found)
+        targets = list(found.targets.values())
+        jobs = self.jobs or automatic_jobs(list(found.targets))
+        progress = console.ProgressBar()
+        try:
+            with Engine(
+                targets, Workspace(overlays), jobs=jobs, progress=None if self.silent else progress
+            ) as engine:
+                changes, report = self._work(engine)
+        finally:
+            progress.clear()
+        report = replace(report, problems=(*found.problems, *report.problems))
+        if not self.verbose and all(target.selection.options.minimal for target in targets):
+            report = replace(report, declined=())
+        # The patch is not applied, so its report quotes the files as they are.
+        sources = engine.workspace if self.mode == "write" else Workspace(overlays)
+        self._show(
+            report,
+            changes,
+            Presentation(False, self.absolute_paths, sources.document, engine.writable),
+            found,
+        )
+        return self._exit_code(report, changes), changes[0].after if changes else self.stdin
+
+    def _discover(self, found: Discovery) -> dict[Path, Contents]:
+        overlays = self._add_stdin(found, self.stdin) if self.stdin is not None else {}
+        found.add_all(self.paths)
+        self._check_output_file(found)
+        if self.line_ranges:
+            if len(found.targets) > 1 or any(os.path.isdir(path) for path in self.paths):
+                raise UsageError("--line-ranges takes one file")
+            for path, target in found.targets.items():
+                if path.suffix == ".ipynb":
+                    raise UsageError("--line-ranges does not apply to notebooks")
+                found.targets[path] = replace(
+                    target, selection=replace(target.selection, line_ranges=self.line_ranges)
+                )
+        return overlays
+
+    def _add_stdin(self, found: Discovery, data: bytes) -> dict[Path, Contents]:
+        path = Path(os.path.realpath(self.stdin_filename or "-"))
+        if found.is_forced_out(path):
+            return {}
+        try:
+            document = _stdin_document(path, data)
+        except SourceError as problem:
+            found.problems.append(problem)
+            return {}
+        found.add(path)
+        if self.stdin_filename is None:
+            found.targets[path] = replace(found.targets[path], scope=Scope.alone(path))
+        return {path: document.contents}
+
+    def _check_output_file(self, found: Discovery) -> None:
+        if self.output_file and Path(os.path.realpath(self.output_file)) in found.targets:
+            raise UsageError(f"--output-file would overwrite {self.output_file}, which is being checked")
+
+    def _work(self, engine: Engine) -> tuple[list[FileChange], Report]:
+        if self.mode == "report":
+            return [], engine.report()
+        changes = engine.fix()
+        if self.mode == "diff":
+            return changes, engine.original_report(with_fixed=False)
+        if self.stdin is None:
+            from autograd_fix.cli.writing import write_changes
+
+            changes = write_changes(engine, changes)
+        return changes, engine.report()
+
+    def _show(
+        self, report: Report, changes: list[FileChange], presentation: Presentation, found: Discovery
+    ) -> None:
+        notes: list[str] = declined_lines(report, presentation) if self.verbose else []
+        if self.mode == "diff":
+            patch = Patch(changes)
+            emit(patch.coloured() if console.wants_colour(sys.stdout) else patch.plain(), sys.stdout)
+            notes += [] if self.quiet or self.silent else patch.counts()
+
+        stdout_is_taken = self.mode == "diff" or (self.mode == "write" and self.stdin is not None)
+        stream = sys.stderr if stdout_is_taken else sys.stdout
+        self._show_findings(report, presentation, stream)
+        if self.silent:
+            return
+        for problem in report.problems:
+            console.complain(problem)
+        if not self.quiet:
+            arguments = [str(path) for path in self.paths] if self.stdin is None else ["-"]
+            files, generated = len(found.targets), len(found.generated)
+            notes += Summary(
+                self.mode, report, changes, presentation, files, arguments, generated, self.verbose
+            ).lines()
+        emit(
+            "".join(note + "\n" for note in notes), stream if self.output_format.is_for_people else sys.stderr
+        )
+
+    def _show_findings(self, report: Report, presentation: Presentation, stream: TextIO) -> None:
+        if self.statistics:
+            text = formats.statistics(report.findings, self.output_format)
+        else:
+            colour = self.output_file is None and console.wants_colour(stream)
+            text = formats.render(report.findings, self.output_format, replace(presentation, colour=colour))
+        if self.output_file is not None:
+            write_report(self.output_file, text)
+        elif not self.silent:
+            emit(text, stream)
+
+    def _exit_code(self, report: Report, changes: list[FileChange]) -> int:
+        if report.problems:
+            return console.EXIT_TROUBLE
+        remains = report.findings or (changes and self.mode == "diff")
+        return console.EXIT_FINDINGS if remains and not self.exit_zero else 0
+
+
+def write_report(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+def _stdin_document(path: Path, data: bytes) -> Document:
+    """An editor may send UTF-8 whatever the file's coding line says."""
+    try:
+        return Document.from_bytes(path, data, "utf-8")
+    except SourceError:
+        return Document.from_bytes(path, data)

@@ -1,0 +1,278 @@
+"""The language server: diagnostics and fixes for unsaved buffers, from the same engine as the command."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from lsprotocol import types
+from pygls.lsp.server import LanguageServer
+from pygls.uris import to_fs_path
+
+from autograd_fix import __version__
+from autograd_fix.cli import PROGRAM
+from autograd_fix.cli.console import UsageError
+from autograd_fix.cli.settings import SettingsFinder
+from autograd_fix.diff import differing_lines
+from autograd_fix.engine import Engine
+from autograd_fix.findings import Edit, Finding
+from autograd_fix.project import Scope, find_scope
+from autograd_fix.source.document import Contents, SourceError
+from autograd_fix.source.lines import split_lines
+from autograd_fix.workspace import Inspection, Target, Workspace
+
+FIX_ALL = f"{types.CodeActionKind.SourceFixAll.value}.{PROGRAM}"
+_QUICK_FIX = types.CodeActionKind.QuickFix.value
+_PAUSE = 0.005  # long enough for changes that are already queued to replace this one
+_SEVERITIES = {
+    "error": types.DiagnosticSeverity.Error,
+    "suspect": types.DiagnosticSeverity.Warning,
+    "warning": types.DiagnosticSeverity.Information,
+}
+_CODECS = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-le", 4)}
+
+
+@dataclass
+class _Buffer:
+    uri: str
+    path: Path
+    is_on_disk: bool
+    version: int = 0
+    lines: tuple[str, ...] = ()
+    inspection: Inspection | None = None
+    fix_all: list[types.CodeAction] | None = None
+    timer: asyncio.TimerHandle | None = None
+
+
+class _Session:
+    def __init__(self, server: LanguageServer) -> None:
+        self._server = server
+        self._files = Workspace()
+        self._buffers: dict[str, _Buffer] = {}
+        self._complaints: set[str] = set()
+
+    def open(self, params: types.DidOpenTextDocumentParams) -> None:
+        uri = params.text_document.uri
+        name = to_fs_path(uri) if uri.startswith("file:") else None
+        # A notebook's cell is left alone: what the other cells read would be out of sight.
+        if name and not name.endswith(".ipynb"):
+            self._buffers[uri] = _Buffer(uri, Path(os.path.realpath(name)), True)
+        elif uri.startswith("untitled:"):
+            self._buffers[uri] = _Buffer(
+                uri, Path(f"<{Path(uri.partition(':')[2]).name}>.py").absolute(), False
+            )
+        self._catch_up(look_for_new_files=True)
+        self.change(params)
+
+    def change(self, params: types.DidChangeTextDocumentParams | types.DidOpenTextDocumentParams) -> None:
+        if buffer := self._buffers.get(params.text_document.uri):
+            text = self._server.workspace.get_text_document(buffer.uri).source
+            buffer.version, buffer.lines = params.text_document.version, tuple(split_lines(text))
+            self._files.replace(buffer.path, Contents(text.encode(errors="replace"), "utf-8"))
+            self._forget_results()
+            self._schedule(buffer)
+
+    def save(self, _: types.DidSaveTextDocumentParams) -> None:
+        """Findings depend on other files, so every open buffer is looked at again."""
+        self._catch_up(look_for_new_files=True)
+        self._forget_results()
+        for buffer in self._buffers.values():
+            self._schedule(buffer)
+
+    def close(self, params: types.DidCloseTextDocumentParams) -> None:
+        if buffer := self._buffers.pop(params.text_document.uri, None):
+            if buffer.timer:
+                buffer.timer.cancel()
+            self._files.replace(buffer.path, None)
+            self._forget_results()
+            self._server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(buffer.uri, []))
+
+    def code_actions(self, params: types.CodeActionParams) -> list[types.CodeAction]:
+        buffer = self._buffers.get(params.text_document.uri)
+        target = self._target(buffer) if buffer else None
+        if buffer is None or target is None:
+            return []
+        fixable = [finding for finding in self._inspection(buffer).findings if finding.fix]
+        first, last = params.range.start.line + 1, params.range.end.line + 1
+        actions = []
+        is_near = any(each.span.line <= last and first <= each.span.end_line for each in fixable)
+        if is_near and _is_asked_for(_QUICK_FIX, params.context.only):
+            near = replace(target, selection=replace(target.selection, line_ranges=((first, last),)))
+            actions += self._quick_fixes(buffer, near)
+        if fixable and _is_asked_for(FIX_ALL, params.context.only):
+            if buffer.fix_all is None:
+                buffer.fix_all = self._fix_all(target)
+            actions += buffer.fix_all
+        return actions
+
+    def _catch_up(self, *, look_for_new_files: bool) -> None:
+        if self._files.catch_up(look_for_new_files=look_for_new_files):
+            self._forget_results()
+
+    def _forget_results(self) -> None:
+        for buffer in self._buffers.values():
+            buffer.inspection = buffer.fix_all = None
+
+    def _schedule(self, buffer: _Buffer) -> None:
+        if buffer.timer:
+            buffer.timer.cancel()
+        buffer.timer = asyncio.get_running_loop().call_later(_PAUSE, self._publish, buffer)
+
+    def _publish(self, buffer: _Buffer) -> None:
+        diagnostics = [self._diagnostic(buffer, finding) for finding in self._inspection(buffer).findings]
+        params = types.PublishDiagnosticsParams(buffer.uri, diagnostics, buffer.version)
+        self._server.text_document_publish_diagnostics(params)
+
+    def _target(self, buffer: _Buffer) -> Target | None:
+        path = buffer.path
+        try:
+            settings = SettingsFinder().for_folder(path.parent)
+        except UsageError as error:
+            if str(error) not in self._complaints:
+                self._complaints.add(str(error))
+                self._server.window_show_message(types.ShowMessageParams(types.MessageType.Error, str(error)))
+            return None
+        if settings.excludes(path, with_folders=True):
+            return None
+        folders = (to_fs_path(uri) for uri in self._server.workspace.folders)
+        roots = (
+            Path(os.path.realpath(each)) for each in (*folders, self._server.workspace.root_path) if each
+        )
+        opened = next((root for root in roots if root in path.parents), None)
+        scope = find_scope(path.parent, opened) if buffer.is_on_disk else Scope.alone(path)
+        return Target(path, scope, settings.selection_for(path))
+
+    def _inspection(self, buffer: _Buffer) -> Inspection:
+        self._catch_up(look_for_new_files=False)
+        if buffer.inspection is None:
+            target = self._target(buffer)
+            buffer.inspection = self._inspect(target, with_edits=False) if target else Inspection()
+        return buffer.inspection
+
+    def _inspect(self, target: Target, *, with_edits: bool) -> Inspection:
+        result = self._files.inspect(target, "all" if with_edits else "none")
+        if isinstance(result, SourceError):
+            self._log(result)  # usually a half-typed line, which other tools already mark
+            return Inspection()
+        return result
+
+    def _log(self, problem: SourceError) -> None:
+        self._server.window_log_message(types.LogMessageParams(types.MessageType.Log, str(problem)))
+
+    def _quick_fixes(self, buffer: _Buffer, target: Target) -> list[types.CodeAction]:
+        inspection = self._inspect(target, with_edits=True)
+        actions = []
+        for index, edits in inspection.edits.items():
+            finding = inspection.findings[index]
+            changes = self._changes_for(edits, inspection)
+            if finding.fix and changes:
+                is_safe = finding.fix.safety == "safe"
+                others = ", ".join(sorted(path.name for path in finding.fix.paths - {buffer.path}))
+                title = f"{finding.rule.code}: {finding.fix.description}"
+                title += (f" (in {others})" if others else "") + (
+                    "" if is_safe else " (changes what is trained)"
+                )
+                diagnostics = [self._diagnostic(buffer, finding)]
+                edit = types.WorkspaceEdit(changes)
+                actions.append(
+                    types.CodeAction(title, _QUICK_FIX, diagnostics, is_preferred=is_safe, edit=edit)
+                )
+        return actions
+
+    def _changes_for(self, edits: list[Edit], inspection: Inspection) -> dict[str, list[types.TextEdit]]:
+        changes = {}
+        for path in sorted({edit.path for edit in edits}):
+            edited = self._files.edit(
+                path, [edit for edit in edits if edit.path == path], {inspection.digests[path]}
+            )
+            if isinstance(edited, SourceError):
+                self._log(edited)
+                return {}
+            before, after = (each.data.decode(each.encoding) for each in (edited.before, edited.after))
+            changes[self._uri(path)] = self._text_edits(before, after)
+        return changes
+
+    def _fix_all(self, target: Target) -> list[types.CodeAction]:
+        original = self._files.overlays[target.path]
+        try:
+            with Engine([target], self._files) as engine:
+                changes = engine.fix()
+        finally:
+            self._files.replace(target.path, original)
+        if not changes:
+            return []
+        edits = self._text_edits(changes[0].before.decode(), changes[0].after.decode())
+        edit = types.WorkspaceEdit({self._uri(target.path): edits})
+        return [types.CodeAction(f"{PROGRAM}: fix all", FIX_ALL, edit=edit)]
+
+    def _uri(self, path: Path) -> str:
+        return next((buffer.uri for buffer in self._buffers.values() if buffer.path == path), path.as_uri())
+
+    def _position(self, lines: tuple[str, ...], line: int, column: int) -> types.Position:
+        """From characters to the units that were agreed with the editor, by default UTF-16."""
+        codec, size = _CODECS[self._server.workspace.position_encoding or "utf-16"]
+        text = lines[line] if line < len(lines) else ""
+        column += line == 0 and text.startswith("\ufeff")
+        return types.Position(line, len(text[:column].encode(codec, "replace")) // size)
+
+    def _text_edits(self, before: str, after: str) -> list[types.TextEdit]:
+        """Whole lines. An editor that reads a file from disk drops its byte order mark."""
+        if not any("".join(buffer.lines) == before for buffer in self._buffers.values()):
+            before, after = before.removeprefix("\ufeff"), after.removeprefix("\ufeff")
+        lines = tuple(split_lines(before))
+
+        def start_of(line: int) -> types.Position:
+            if line == len(lines) and not before.endswith(("\n", "\r")):
+                return self._position(lines, line - 1, len(lines[-1]))
+            return types.Position(line, 0)
+
+        regions = differing_lines(before.encode().splitlines(True), after.encode().splitlines(True))
+        return [
+            types.TextEdit(types.Range(start_of(start), start_of(stop)), b"".join(new).decode())
+            for start, stop, new in regions
+        ]
+
+    def _diagnostic(self, buffer: _Buffer, finding: Finding) -> types.Diagnostic:
+        span = finding.span
+        start = self._position(buffer.lines, span.line - 1, span.column - 1)
+        end = self._position(buffer.lines, span.end_line - 1, span.end_column - 1)
+        related = [
+            types.DiagnosticRelatedInformation(
+                types.Location(self._uri(each.path), _whole_line(1 if each.cell else each.line)), each.message
+            )
+            for each in finding.related
+        ]
+        return types.Diagnostic(
+            range=types.Range(start, end),
+            message=finding.message,
+            severity=_SEVERITIES[finding.severity],
+            code=finding.rule.code,
+            source=PROGRAM,
+            related_information=related,
+        )
+
+
+def _whole_line(line: int) -> types.Range:
+    return types.Range(types.Position(line - 1, 0), types.Position(line, 0))
+
+
+def _is_asked_for(kind: str, only: Iterable[types.CodeActionKind | str] | None) -> bool:
+    asked = [each.value if isinstance(each, types.CodeActionKind) else each for each in only or ()]
+    return not asked or any(f"{kind}.".startswith(f"{each}.") for each in asked)
+
+
+def create_server() -> LanguageServer:
+    # Whole texts, because pygls counts a form feed or U+2028 as a line end when it applies a partial change.
+    server = LanguageServer(PROGRAM, __version__, text_document_sync_kind=types.TextDocumentSyncKind.Full)
+    session = _Session(server)
+    # pygls sets attributes on a handler, which a bound method does not take.
+    server.feature(types.TEXT_DOCUMENT_DID_OPEN)(lambda params: session.open(params))
+    server.feature(types.TEXT_DOCUMENT_DID_CHANGE)(lambda params: session.change(params))
+    server.feature(types.TEXT_DOCUMENT_DID_SAVE)(lambda params: session.save(params))
+    server.feature(types.TEXT_DOCUMENT_DID_CLOSE)(lambda params: session.close(params))
+    kinds = types.CodeActionOptions(code_action_kinds=[_QUICK_FIX, FIX_ALL])
+    server.feature(types.TEXT_DOCUMENT_CODE_ACTION, kinds)(lambda params: session.code_actions(params))
+    return server

@@ -1,0 +1,139 @@
+"""The last lines of a run: what was found and done, and what to run next."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from autograd_fix.cli import PROGRAM
+from autograd_fix.cli.console import printable
+from autograd_fix.cli.text_report import Presentation, place
+from autograd_fix.engine import FileChange, Report
+from autograd_fix.findings import Finding
+
+Mode = Literal["report", "diff", "write"]
+
+_MAX_REPEATED_ERRORS = 10
+_WARNINGS_THAT_BURY = 3
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+@dataclass(frozen=True)
+class Summary:
+    mode: Mode
+    report: Report
+    changes: Sequence[FileChange]
+    presentation: Presentation
+    files: int
+    arguments: Sequence[str]
+    """The paths as the user gave them."""
+    generated: int = 0
+    verbose: bool = False
+
+    def lines(self) -> list[str]:
+        return [
+            *self._repeated_errors(),
+            *self._totals(),
+            *self._next_steps(),
+            *self._declined(),
+            *self._caveat(),
+        ]
+
+    def _of_severity(self, severity: str) -> list[Finding]:
+        return [finding for finding in self.report.findings if finding.severity == severity]
+
+    def _command(self, *flags: str) -> str:
+        paths = shlex.join(self.arguments) if len(self.arguments) <= 3 else "PATH..."
+        return f"`{printable(' '.join([PROGRAM, *flags, paths]).strip())}`"
+
+    def _repeated_errors(self) -> list[str]:
+        """Errors come first, so a long report scrolls them out of sight."""
+        errors = self._of_severity("error")
+        if not errors or len(self._of_severity("warning")) <= _WARNINGS_THAT_BURY:
+            return []
+        places = [place(self.presentation.name(each.path), each.cell, each.span.line) for each in errors]
+        more = len(places) - _MAX_REPEATED_ERRORS
+        listed = ", ".join(places[:_MAX_REPEATED_ERRORS]) + (f" and {more} more" if more > 0 else "")
+        return [f"Errors at {printable(listed)}. --minimal leaves out the warnings."]
+
+    def _totals(self) -> list[str]:
+        counts = Counter(finding.severity for finding in self.report.findings)
+        found = ", ".join(counted(number, severity) for severity, number in counts.items())
+        if self.changes:
+            fixes = counted(sum(change.fixes for change in self.changes), "finding")
+            verb = "Fixed" if self.mode == "write" else "Would fix"
+            lines = [f"{verb} {fixes} in {counted(len(self.changes), 'file')}; {found or 'nothing'} left."]
+        else:
+            lines = [f"Found {found or 'nothing'} in {counted(self.files, 'file')}."]
+        if self.report.problems:
+            failed = len({problem.path for problem in self.report.problems})
+            lines.append(f"{counted(failed, 'file')} could not be done in full; the causes are on stderr.")
+        if self.generated:
+            lines.append(f"Skipped {counted(self.generated, 'generated file')}; name one to check it.")
+        return lines
+
+    def _next_steps(self) -> list[str]:
+        elsewhere = [finding for finding in self.report.findings if self.presentation.is_elsewhere(finding)]
+        fixable = Counter(
+            (finding.fix.safety, finding.severity == "error")
+            for finding in self.report.findings
+            if finding.fix and not self.presentation.is_elsewhere(finding)
+        )
+        lines = []
+        if self.mode == "report" and (errors := fixable["safe", True]):
+            lines.append(
+                f"{self._command('--minimal', '--diff')} shows the fix for {counted(errors, 'error')}."
+            )
+        if self.mode == "report" and fixable["safe", False]:
+            fixes = fixable["safe", True] + fixable["safe", False]
+            lines.append(
+                f"{self._command('--diff')} shows the safe fixes ({fixes}), and --write applies them."
+            )
+        if unsafe := fixable["unsafe", True] + fixable["unsafe", False]:
+            command = self._command("--minimal", "--unsafe-fixes", "--diff")
+            lines.append(
+                f"{command} shows the fix for {counted(unsafe, 'error')} whose cure changes what is trained."
+            )
+        for command, number in Counter(map(self.presentation.command_for, elsewhere)).items():
+            lines.append(f"`{printable(command)}` fixes {number} by editing a file that was not named.")
+        if faults := self._of_severity("error") or self._of_severity("suspect"):
+            lines.append(f"`{PROGRAM} explain {faults[0].rule.code}` says more about that rule.")
+        if self.mode == "write" and self.changes:
+            lines.append("Run your formatter and your tests next.")
+        return lines
+
+    def _declined(self) -> list[str]:
+        declined = self.report.declined
+        if not declined:
+            return []
+        total = f"Declined {counted(len(declined), 'in-place write')} with no safe rewrite"
+        lines = [f"{total}:" if self.verbose else f"{total}; --verbose gives the reasons."]
+        if self.verbose:
+            reasons = Counter(each.reason for each in declined).most_common()
+            lines += [f"{number:>6}  {printable(reason)}" for reason, number in reasons]
+        if unknown := sum(each.needs_assume_tensors for each in declined):
+            lines.append(
+                f"For {unknown} of them nothing shows a tensor; --assume-tensors takes them for tensors."
+            )
+        return lines
+
+    def _caveat(self) -> list[str]:
+        if self._of_severity("error") or self.changes or not self.files:
+            return []
+        return [f"Finding no error is no proof: `{PROGRAM} run SCRIPT` watches the real program."]
+
+
+def declined_lines(report: Report, presentation: Presentation) -> list[str]:
+    return [
+        printable(
+            f"{place(presentation.name(each.path), each.cell, each.span.line)}:{each.span.column}: "
+            f"declined: {each.reason}{f' ({each.detail})' if each.detail else ''}"
+        )
+        for each in report.declined
+    ]

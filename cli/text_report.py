@@ -1,0 +1,164 @@
+"""Findings for people: one line each, or with the source and the evidence, as rustc shows them."""
+
+from __future__ import annotations
+
+import functools
+import shlex
+import unicodedata
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+from autograd_fix.cli import PROGRAM
+from autograd_fix.cli.console import display_path, paint, printable
+from autograd_fix.findings import Finding
+from autograd_fix.source.document import Document, SourceError
+
+_STYLES = {"error": "red", "suspect": "yellow", "warning": "yellow"}
+_MAX_EXCERPT = 160
+
+
+@dataclass(frozen=True)
+class Presentation:
+    colour: bool = False
+    absolute_paths: bool = False
+    read: Callable[[Path], Document] = Document.read
+    """Gives the files as they were when the findings were made."""
+    writable: Collection[Path] | None = None
+    """The files that the user named, if fixes are limited to them."""
+
+    def name(self, path: Path) -> str:
+        return str(path) if self.absolute_paths else display_path(path)
+
+    def is_elsewhere(self, finding: Finding) -> bool:
+        """Whether the finding's fix edits a file that was not named."""
+        if finding.fix is None or self.writable is None:
+            return False
+        return any(path not in self.writable for path in finding.fix.paths)
+
+    def command_for(self, finding: Finding) -> str:
+        """The command that applies a fix which lies elsewhere."""
+        paths = [finding.path, *sorted((finding.fix.paths if finding.fix else frozenset()) - {finding.path})]
+        flags = ["--write", *(["--minimal"] if finding.severity != "warning" else [])]
+        flags += ["--unsafe-fixes"] if finding.fix and finding.fix.safety == "unsafe" else []
+        names = ["./" + name if name.startswith("-") else name for name in map(self.name, paths)]
+        return shlex.join([PROGRAM, *flags, *names])
+
+
+class _Mark(NamedTuple):
+    path: Path
+    cell: int | None
+    line: int
+    label: str
+    columns: tuple[int, int | None] | None = None
+    """Those of the write, which may run on to the end of the line. Evidence is the whole line."""
+
+
+def place(name: str, cell: int | None, line: int) -> str:
+    return f"{name}:{line}" if cell is None else f"{name}:cell {cell}:{line}"
+
+
+def headline(finding: Finding, presentation: Presentation) -> str:
+    where = place(printable(presentation.name(finding.path)), finding.cell, finding.span.line)
+    code = paint(finding.rule.code, _STYLES[finding.severity], presentation.colour)
+    message = ("suspect: " if finding.severity == "suspect" else "") + printable(finding.message)
+    return f"{paint(f'{where}:{finding.span.column}:', 'bold', presentation.colour)} {code} {message}"
+
+
+def concise(findings: Sequence[Finding], presentation: Presentation) -> str:
+    return "".join(headline(finding, presentation) + "\n" for finding in findings)
+
+
+def full(findings: Sequence[Finding], presentation: Presentation) -> str:
+    excerpts = _Excerpts(presentation)
+    return "".join(line + "\n" for finding in findings for line in (*excerpts.lines_for(finding), ""))
+
+
+class _Excerpts:
+    def __init__(self, presentation: Presentation) -> None:
+        self._presentation = presentation
+        self._source = functools.lru_cache(maxsize=16)(self._read)
+
+    def lines_for(self, finding: Finding) -> list[str]:
+        span = finding.span
+        columns = (span.column, span.end_column if span.end_line == span.line else None)
+        label = "" if finding.severity == "warning" else f"{finding.severity}: {finding.rule.slug}"
+        marks = [_Mark(each.path, each.cell, each.line, each.message) for each in finding.related]
+        marks.append(_Mark(finding.path, finding.cell, span.line, label, columns))
+        # The places come in the order of the evidence, and the lines of each in the order of the source.
+        places = list(dict.fromkeys((mark.path, mark.cell) for mark in marks))
+        marks.sort(key=lambda mark: (places.index((mark.path, mark.cell)), mark.line))
+        width = len(str(max(mark.line for mark in marks)))
+
+        lines = [headline(finding, self._presentation)]
+        for (path, cell), group in groupby(marks, key=lambda mark: (mark.path, mark.cell)):
+            here = list(group)
+            if len(places) > 1:
+                where = place(printable(self._presentation.name(path)), cell, here[0].line)
+                lines.append(f"{self._margin(' ' * width + '-->')} {where}")
+            lines += self._excerpt(here, width)
+        return lines + [
+            f"{self._margin(' ' * width + ' =')} {printable(note)}" for note in self._notes(finding)
+        ]
+
+    def _excerpt(self, marks: list[_Mark], width: int) -> list[str]:
+        gutter = self._margin(" " * width + " |")
+        lines, previous = [gutter], None
+        for mark in marks:
+            source = self._line(mark)
+            start, end = mark.columns or (len(source) - len(source.lstrip()) + 1, None)
+            skipped = max(0, start - _MAX_EXCERPT // 2) if len(source) > _MAX_EXCERPT else 0
+            shown = source[skipped : skipped + _MAX_EXCERPT]
+            if previous is not None and mark.line > previous + 1:
+                lines.append(self._margin("..."))
+            if mark.line != previous or skipped:
+                lines.append(f"{self._margin(f'{mark.line:>{width}} |')} {_visible(shown)}".rstrip())
+            indent = _width(shown[: start - 1 - skipped])
+            length = max(1, _width(shown.rstrip()[: end and end - 1 - skipped]) - indent)
+            underline = f"{('^' if mark.columns else '-') * length} {printable(mark.label)}".rstrip()
+            style = "red" if mark.columns else "blue"
+            lines.append(f"{gutter} {' ' * indent}{paint(underline, style, self._presentation.colour)}")
+            previous = mark.line
+        return lines
+
+    def _notes(self, finding: Finding) -> list[str]:
+        if finding.fix is None:
+            return []
+        notes = [f"{'fix' if finding.fix.safety == 'safe' else 'unsafe fix'}: {finding.fix.description}"]
+        if self._presentation.is_elsewhere(finding):
+            notes.append(
+                f"the fix is in a file that was not named; run: {self._presentation.command_for(finding)}"
+            )
+        return notes
+
+    def _margin(self, text: str) -> str:
+        return paint(text, "blue", self._presentation.colour)
+
+    def _read(self, path: Path) -> tuple[Document, list[str]] | None:
+        try:
+            document = self._presentation.read(path)
+        except SourceError:
+            return None
+        return document, document.text.split("\n")
+
+    def _line(self, mark: _Mark) -> str:
+        source = self._source(mark.path)
+        if source is None:
+            return ""
+        document, lines = source
+        index = document.text_line(mark.line, mark.cell) - 1
+        return lines[index] if 0 <= index < len(lines) else ""
+
+
+def _visible(source: str) -> str:
+    return printable(source.replace("\t", "    "))
+
+
+def _width(source: str) -> int:
+    """In the columns of a terminal."""
+    text = _visible(source)
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)

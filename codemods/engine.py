@@ -1,0 +1,324 @@
+"""Check files, and fix them in memory in rounds until they settle. Nothing here writes to disk."""
+
+from __future__ import annotations
+
+import os
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from autograd_fix.findings import Declined, Edit, Finding, Place, Span
+from autograd_fix.source.document import Contents, SourceError
+from autograd_fix.source.lines import Change, moved_range
+from autograd_fix.workspace import Edited, Inspection, Rendering, Target, Workspace
+
+if TYPE_CHECKING:
+    from autograd_fix.workers import Pool, Task
+
+__all__ = ["Engine", "FileChange", "Report", "Target", "automatic_jobs"]
+
+MAX_ROUNDS = 8
+_MAX_AUTOMATIC_JOBS = 8
+_BYTES_PER_JOB = 500_000
+_SEVERITIES = ("error", "suspect", "warning")
+
+T = TypeVar("T")
+_Key = tuple[Path, int]
+"""A finding: its file, and its index in that file's inspection."""
+
+
+@dataclass(frozen=True)
+class Report:
+    findings: tuple[Finding, ...] = ()
+    """Errors first, then by place."""
+    declined: tuple[Declined, ...] = ()
+    problems: tuple[SourceError, ...] = ()
+
+
+@dataclass(frozen=True)
+class FileChange:
+    path: Path
+    before: bytes = field(repr=False)
+    after: bytes = field(repr=False)
+    fixes: int
+    """How many findings the change cures."""
+
+
+def automatic_jobs(paths: Sequence[Path]) -> int:
+    """One process for each core, as far as there is enough work to pay for it."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    size = sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
+    return max(1, min(cores, _MAX_AUTOMATIC_JOBS, size // _BYTES_PER_JOB))
+
+
+class Engine:
+    """Use it in a `with` block: `report()` alone, or `fix()` and then `report()` or `original_report()`."""
+
+    def __init__(
+        self,
+        targets: Iterable[Target],
+        workspace: Workspace | None = None,
+        *,
+        writable: Collection[Path] | None = None,
+        jobs: int = 1,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> None:
+        """Fixes may edit the `writable` files, by default the targets. `progress` gets (done, total)."""
+        self._targets = {target.path: target for target in sorted(targets, key=lambda each: each.path)}
+        self.workspace = workspace or Workspace()
+        self.writable = frozenset(self._targets if writable is None else writable)
+        self._progress = progress
+        self._first: dict[Path, Inspection] = {}
+        self._latest: dict[Path, Inspection] = {}
+        self._stale = set(self._targets)
+        self._cured_at_first: dict[_Key, frozenset[Path]] = {}
+        self._changes: dict[Path, FileChange] = {}
+        self._original_targets = dict(self._targets)
+        self._original_overlays = dict(self.workspace.overlays)
+        self._failures: dict[Path, SourceError] = {}
+        self._pool: Pool | None = None
+        if min(jobs, len(self._targets)) > 1:
+            from autograd_fix.workers import Pool
+
+            self._pool = Pool(min(jobs, len(self._targets)), self.workspace)
+
+    def __enter__(self) -> Engine:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._pool:
+            self._pool.close()
+
+    def fix(self) -> list[FileChange]:
+        """Apply the fixes to the workspace. In a round, every file is judged against the same snapshot."""
+        pending = set(self._targets)
+        for _ in range(MAX_ROUNDS):
+            if pending:
+                self._inspect(pending, render="allowed")
+                pending = self._apply_round(pending)
+        for path in self._failures.keys() & self._changes.keys():
+            self.abandon(self._failures[path])
+        return [change for _, change in sorted(self._changes.items()) if change.before != change.after]
+
+    def abandon(self, problem: SourceError) -> None:
+        """Take back the change to a file that could not be written."""
+        path = problem.path
+        self._failures[path] = problem
+        del self._changes[path]
+        self._replace(path, self._original_overlays.get(path))
+        owners = {owner for (owner, _), paths in self._cured_at_first.items() if path in paths}
+        self._stale |= ({path} | owners) & self._targets.keys()
+        self._cured_at_first = {
+            key: paths for key, paths in self._cured_at_first.items() if path not in paths
+        }
+        if path in self._targets:
+            self._targets[path] = self._original_targets[path]
+
+    def report(self) -> Report:
+        """What is left to report in the workspace as it is now."""
+        self._inspect(set(self._stale), render="none")
+        return self._gather(self._latest, ())
+
+    def original_report(self, *, with_fixed: bool = True) -> Report:
+        """The findings from before `fix`, at their original lines."""
+        self._inspect(self._targets.keys() - self._first.keys(), render="none")
+        return self._gather(self._first, () if with_fixed else self._cured_at_first)
+
+    def _gather(self, inspections: Mapping[Path, Inspection], omitted: Collection[_Key]) -> Report:
+        ordered = sorted(inspections.items())
+        findings = [
+            finding
+            for path, inspection in ordered
+            for index, finding in enumerate(inspection.findings)
+            if (path, index) not in omitted
+        ]
+        problems = [problem for _, each in ordered for problem in each.problems] + list(
+            self._failures.values()
+        )
+        return Report(
+            tuple(sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))),
+            tuple(declined for _, each in ordered for declined in each.declined),
+            tuple(sorted(problems, key=lambda problem: problem.path)),
+        )
+
+    def _run(self, method: Callable[..., T | SourceError], tasks: Sequence[Task]) -> dict[Path, T]:
+        """The results of the tasks that succeed. A file that fails is not edited again."""
+        if self._pool:
+            outcomes = self._pool.run(method, tasks)
+        else:
+            outcomes = ((path, method(self.workspace, *arguments)) for path, arguments in tasks)
+        results = {}
+        for done, (path, outcome) in enumerate(outcomes, 1):
+            if isinstance(outcome, SourceError):
+                self._failures.setdefault(path, outcome)
+            else:
+                results[path] = outcome
+            if self._progress:
+                self._progress(done, len(tasks))
+        return results
+
+    def _inspect(self, paths: Collection[Path], *, render: Rendering) -> None:
+        tasks = [(path, (self._targets[path], render)) for path in sorted(paths)]
+        results = self._run(Workspace.inspect, tasks)
+        for path, _ in tasks:
+            self._latest[path] = results.get(path, Inspection())
+            self._first.setdefault(path, self._latest[path])
+            self._stale.discard(path)
+
+    def _apply_round(self, paths: set[Path]) -> set[Path]:
+        """Apply the rendered fixes of these files, and return the files that need another round."""
+        plan, edited = self._plan_and_edit(paths)
+        for path, (before, after, changes) in edited.items():
+            earlier = self._changes.get(path) or FileChange(path, before.data, before.data, 0)
+            self._changes[path] = replace(earlier, after=after.data, fixes=earlier.fixes + plan.fixes[path])
+            self._replace(path, after)
+            if path in self._targets:
+                self._move_line_ranges(path, changes)
+        for (owner, index), touched in plan.applied.items():
+            if self._latest[owner] is self._first[owner]:
+                self._cured_at_first[owner, index] = touched
+
+        owners = {owner for owner, _ in plan.applied}
+        again = {owner for owner, _ in plan.put_off}
+        again |= {owner for owner in owners if self._latest[owner].needs_second_look}
+        again |= {path for (owner, _), touched in plan.applied.items() for path in touched - {owner}}
+        for path in self._targets:
+            if self._targets[path].traced and not self._keep_put_off_faults(path, plan, edited):
+                again.discard(path)
+            self._drop_cured(path, plan, edited)
+        again &= self._targets.keys()
+        self._stale |= again
+        return again if edited else set()
+
+    def _plan_and_edit(self, paths: set[Path]) -> tuple[_Plan, dict[Path, Edited]]:
+        """If a file fails, plan again without it, so that no fix is applied in part."""
+        done: dict[Path, tuple[list[Edit], Edited]] = {}
+        while True:
+            plan = _Plan(self.writable - self._failures.keys())
+            plan.add_all({path: self._latest[path] for path in paths})
+            tasks = [
+                (path, (path, edits, plan.digests[path]))
+                for path, edits in sorted(plan.edits.items())
+                if path not in done or done[path][0] != edits
+            ]
+            results = self._run(Workspace.edit, tasks)
+            done.update((path, (plan.edits[path], result)) for path, result in results.items())
+            if len(results) == len(tasks):
+                return plan, {path: done[path][1] for path in plan.edits}
+
+    def _replace(self, path: Path, contents: Contents | None) -> None:
+        self.workspace.replace(path, contents)
+        if self._pool:
+            self._pool.tell(path, contents)
+
+    def _move_line_ranges(self, path: Path, changes: Sequence[Change]) -> None:
+        target = self._targets[path]
+        if target.selection.line_ranges:
+            ranges = tuple(moved_range(first, last, changes) for first, last in target.selection.line_ranges)
+            self._targets[path] = replace(target, selection=replace(target.selection, line_ranges=ranges))
+
+    def _drop_cured(self, path: Path, plan: _Plan, edited: Mapping[Path, Edited]) -> None:
+        """Keep what remains of a file's inspection, and note whether its lines are out of date."""
+        inspection = self._latest[path]
+        left = tuple(
+            each for index, each in enumerate(inspection.findings) if (path, index) not in plan.applied
+        )
+        mentioned = {place for each in left for place in (path, *(related.path for related in each.related))}
+        if (len(left) < len(inspection.findings) and left) or not mentioned.isdisjoint(edited):
+            self._stale.add(path)
+        declined = inspection.declined
+        if path in edited and any(each.cell for each in declined):
+            self._stale.add(path)
+        elif path in edited:
+            declined = tuple(
+                replace(each, span=_moved_span(each.span, edited[path].changes)) for each in declined
+            )
+        self._latest[path] = replace(inspection, findings=left, declined=declined, edits={})
+
+    def _keep_put_off_faults(self, path: Path, plan: _Plan, edited: Mapping[Path, Edited]) -> bool:
+        """Only a new run could show that a traced fault is gone, so follow those not yet dealt with."""
+        findings = self._latest[path].findings
+        spans = [findings[index].span for owner, index in plan.put_off if owner == path]
+
+        def moved(place: Place) -> Place:
+            if place.path not in edited:
+                return place
+            changes = edited[place.path].changes
+            line = moved_range(place.line, place.line, changes)[1]
+            span = place.span
+            is_intact = span and not any(
+                each.start < span.end_line and span.line <= each.stop for each in changes
+            )
+            return Place(place.path, line, _moved_span(span, changes) if span and is_intact else None)
+
+        faults = tuple(
+            replace(
+                each,
+                write=moved(each.write),
+                save=each.save and moved(each.save),
+                layer=each.layer and moved(each.layer),
+            )
+            for each in self._targets[path].traced
+            if any(span.line <= each.write.line <= span.end_line for span in spans)
+        )
+        if faults:
+            self._targets[path] = replace(self._targets[path], traced=faults)
+        return bool(faults)
+
+
+def _moved_span(span: Span, changes: Sequence[Change]) -> Span:
+    line, end_line = moved_range(span.line, span.end_line, changes)
+    return Span(line, span.column, end_line, span.end_column)
+
+
+class _Plan:
+    """The fixes of one round. A fix goes in whole or not at all, and equal edits count once."""
+
+    def __init__(self, writable: Collection[Path]) -> None:
+        self.writable = writable
+        self.edits: dict[Path, list[Edit]] = {}
+        self.digests: dict[Path, set[bytes]] = {}
+        self.applied: dict[_Key, frozenset[Path]] = {}
+        self.put_off: list[_Key] = []
+        self.fixes: Counter[Path] = Counter()
+
+    def add_all(self, inspections: Mapping[Path, Inspection]) -> None:
+        keys = [
+            (path, index) for path, inspection in sorted(inspections.items()) for index in inspection.edits
+        ]
+        for path, index in sorted(
+            keys, key=lambda key: inspections[key[0]].findings[key[1]].severity != "error"
+        ):
+            self._add((path, index), inspections[path].edits[index], inspections[path].digests)
+
+    def _add(self, key: _Key, edits: list[Edit], digests: Mapping[Path, bytes]) -> None:
+        if any(edit.path not in self.writable for edit in edits):
+            return
+        new = [edit for edit in dict.fromkeys(edits) if edit not in self._neighbours(edit)]
+        if any(_conflict(edit.span, other.span) for edit in new for other in self._neighbours(edit)):
+            self.put_off.append(key)
+            return
+        for edit in new:
+            insort(self.edits.setdefault(edit.path, []), edit, key=_start)
+        touched = self.applied[key] = frozenset(edit.path for edit in edits)
+        self.fixes[min(touched)] += 1
+        for path in touched:
+            self.digests.setdefault(path, set()).add(digests[path])
+
+    def _neighbours(self, edit: Edit) -> list[Edit]:
+        """The accepted edits do not overlap, so only those next to this one can touch it."""
+        accepted = self.edits.get(edit.path, [])
+        index = bisect_left(accepted, _start(edit), key=_start)
+        return accepted[max(0, index - 2) : index + 2]
+
+
+def _start(edit: Edit) -> tuple[int, int]:
+    return edit.span.line, edit.span.column
+
+
+def _conflict(a: Span, b: Span) -> bool:
+    a_starts_before_end_of_b = (a.line, a.column) < (b.end_line, b.end_column)
+    return a == b or (a_starts_before_end_of_b and (b.line, b.column) < (a.end_line, a.end_column))

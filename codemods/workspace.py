@@ -1,0 +1,245 @@
+"""The work on one file, which runs in this process or in a worker: judge it, or apply edits to it."""
+
+from __future__ import annotations
+
+import gc
+import hashlib
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+
+from autograd_fix.findings import Declined, Edit, Finding, Related, Span, TracedFault
+from autograd_fix.options import Options
+from autograd_fix.project import Project, Scope
+from autograd_fix.selection import Selection
+from autograd_fix.source.document import Contents, Document, SourceError
+from autograd_fix.source.errors import TOO_DEEP
+from autograd_fix.source.lines import Change, line_changes
+
+if TYPE_CHECKING:
+    from autograd_fix.check import Checker
+
+_RECURSION_LIMIT = 20_000
+_STACK_SIZES = (255 << 20, 64 << 20, 16 << 20)  # Windows takes less than 256 MB; a memory cap may take less
+_GC_THRESHOLDS = (200_000, 10, 10)
+_MAX_OPEN_PROJECTS = 4
+
+T = TypeVar("T")
+Rendering = Literal["none", "allowed", "all"]
+"""Which fixes to make edits of: "allowed" leaves out the unsafe ones unless the options ask for them."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """A file to report on."""
+
+    path: Path
+    """Absolute, with symbolic links resolved."""
+    scope: Scope
+    selection: Selection = field(default_factory=Selection)
+    traced: tuple[TracedFault, ...] = ()
+    """Faults with their write in this file. If there are any, they are all that is reported and fixed."""
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """Findings are placed in the file or its cells. Edits are placed in the documents' text."""
+
+    findings: tuple[Finding, ...] = ()
+    declined: tuple[Declined, ...] = ()
+    problems: tuple[SourceError, ...] = ()
+    edits: Mapping[int, list[Edit]] = field(default_factory=dict)
+    """The rendered fixes, by the index of their finding."""
+    digests: Mapping[Path, bytes] = field(default_factory=dict)
+    """Of each file as it was when its edits were rendered."""
+    needs_second_look: bool = False
+
+
+class Edited(NamedTuple):
+    before: Contents
+    after: Contents
+    changes: list[Change]
+    """In lines of the file, unless it is a notebook."""
+
+
+def on_deep_stack(work: Callable[[], T]) -> T:
+    """Run with room for long `elif` chains, and with the cycle collector, which triples a parse, calmed."""
+    results: list[T] = []
+    errors: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            results.append(work())
+        except BaseException as error:
+            errors.append(error)
+
+    limit, thresholds, stack_size = sys.getrecursionlimit(), gc.get_threshold(), threading.stack_size()
+    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    gc.set_threshold(*_GC_THRESHOLDS)
+    try:
+        _start_thread(run).join()
+    finally:
+        threading.stack_size(stack_size)
+        gc.set_threshold(*thresholds)
+        sys.setrecursionlimit(limit)
+    if errors:
+        raise errors.pop()
+    return results[0]
+
+
+def _start_thread(run: Callable[[], None]) -> threading.Thread:
+    for size in _STACK_SIZES:
+        thread = threading.Thread(target=run, daemon=True)
+        try:
+            threading.stack_size(size)
+            thread.start()
+        except (RuntimeError, ValueError):
+            continue
+        return thread
+    raise MemoryError
+
+
+def as_problem(path: Path, error: Exception) -> SourceError:
+    if isinstance(error, SourceError):
+        return error.with_traceback(None)
+    if isinstance(error, RecursionError):
+        return SourceError(path, TOO_DEEP)
+    if isinstance(error, MemoryError):
+        return SourceError(path, "needs more memory than there is")
+    return SourceError(path, f"internal error, so it is left alone: {type(error).__name__}: {error}"[:300])
+
+
+class Workspace:
+    """The files as the tool sees them, and the checkers that keep what they learnt about them."""
+
+    def __init__(self, overlays: Mapping[Path, Contents] | None = None) -> None:
+        self.overlays = dict(overlays or {})
+        self._open: dict[tuple[Scope, Options], tuple[Project, Checker]] = {}
+
+    def replace(self, path: Path, contents: Contents | None) -> None:
+        """Put contents in the place of a file, or with None go back to what is on disk."""
+        if contents is None:
+            self.overlays.pop(path, None)
+        else:
+            self.overlays[path] = contents
+        for project, checker in self._open.values():
+            project.replace(path, contents)
+            checker.forget(path)
+
+    def catch_up(self, *, look_for_new_files: bool) -> bool:
+        """Forget what has changed on disk, and say whether anything has."""
+        has_changed = False
+        for key, (project, checker) in list(self._open.items()):
+            if look_for_new_files and project.has_other_files():
+                del self._open[key]
+                has_changed = True
+                continue
+            for path in project.changed_on_disk():
+                project.replace(path, None)
+                checker.forget(path)
+                has_changed = True
+        return has_changed
+
+    def document(self, path: Path) -> Document:
+        contents = self.overlays.get(path)
+        return Document.read(path) if contents is None else Document.from_bytes(path, *contents)
+
+    def inspect(self, target: Target, render: Rendering) -> Inspection | SourceError:
+        return self._guarded(target.path, lambda: self._inspect(target, render))
+
+    def edit(self, path: Path, edits: list[Edit], digests: set[bytes]) -> Edited | SourceError:
+        """What the file would become, verified. The workspace does not change."""
+        return self._guarded(path, lambda: self._edit(path, edits, digests))
+
+    def _guarded(self, path: Path, work: Callable[[], T]) -> T | SourceError:
+        try:
+            return on_deep_stack(work)
+        except Exception as error:
+            if not isinstance(error, SourceError):
+                self._open.clear()  # an analysis that was cut short must not colour the next file
+            return as_problem(path, error)
+
+    def _opened(self, target: Target) -> tuple[Project, Checker]:
+        from autograd_fix.check import Checker
+
+        key = target.scope, target.selection.options
+        if key not in self._open:
+            if len(self._open) >= _MAX_OPEN_PROJECTS:
+                del self._open[next(iter(self._open))]
+            project = Project(*target.scope)
+            for path, contents in self.overlays.items():
+                project.replace(path, contents)
+            self._open[key] = project, Checker(project, target.selection.options)
+        return self._open[key]
+
+    def _inspect(self, target: Target, render: Rendering) -> Inspection:
+        project, checker = self._opened(target)
+        document, selection = project.document(target.path), target.selection
+        report = checker.check(target.path, target.traced)
+        findings = sorted(
+            selection.wanted(report.findings, document), key=lambda each: (each.span, each.rule.code)
+        )
+        edits = {}
+        for index, finding in enumerate(findings):
+            is_wanted = render == "all" or (render == "allowed" and selection.would_apply(finding))
+            if is_wanted and finding.fix and finding.fix.render:
+                edits[index] = finding.fix.render()
+        edited_paths = {edit.path for group in edits.values() for edit in group}
+        declined = (each for each in report.declined if selection.covers(each.span, document))
+        return Inspection(
+            findings=tuple(_placed(finding, document, project) for finding in findings),
+            declined=tuple(_placed_declined(each, document) for each in declined),
+            problems=document.broken_cells,
+            edits={index: group for index, group in edits.items() if group},
+            digests={
+                path: _digest(document if path == target.path else project.document(path))
+                for path in edited_paths
+            },
+            needs_second_look=report.needs_second_look,
+        )
+
+    def _edit(self, path: Path, edits: list[Edit], digests: set[bytes]) -> Edited:
+        before = self.document(path)
+        if digests != {_digest(before)}:
+            raise SourceError(path, "changed while it was being analysed, so it is left alone")
+        changes = line_changes(before.text, edits)
+        after = before.changed(changes)
+        after.verify(before)
+        return Edited(
+            before.contents, after.contents, [change.shifted(-before.parts[0].start) for change in changes]
+        )
+
+
+def _digest(document: Document) -> bytes:
+    return hashlib.sha256(document.data).digest()
+
+
+def _located(span: Span, document: Document) -> tuple[int | None, Span]:
+    cell, line = document.locate(span.line)
+    return cell, Span(line, span.column, line + span.end_line - span.line, span.end_column)
+
+
+def _placed(finding: Finding, document: Document, project: Project) -> Finding:
+    """The finding as users see it, without the closure that cannot leave this process."""
+    cell, span = _located(finding.span, document)
+    fix = finding.fix and replace(finding.fix, render=None)
+    related = tuple(_placed_related(each, project) for each in finding.related)
+    return replace(finding, cell=cell, span=span, fix=fix, related=related)
+
+
+def _placed_related(related: Related, project: Project) -> Related:
+    try:
+        cell, line = project.document(related.path).locate(related.line)
+    except SourceError:
+        return related  # the tracer may name code that has no file
+    return replace(related, cell=cell, line=line)
+
+
+def _placed_declined(declined: Declined, document: Document) -> Declined:
+    if document.kind == "module":
+        return declined
+    cell, span = _located(declined.span, document)
+    return replace(declined, cell=cell, span=span)
