@@ -1,0 +1,143 @@
+"""`autograd-fix run`: its flags, its help, and what it can check before the program starts."""
+
+import importlib.machinery
+import importlib.util
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from autograd_fix.cli.console import UsageError
+from autograd_fix.cli.formats import OutputFormat
+from autograd_fix.cli.run_job import RunJob
+from autograd_fix.cli.settings import Layer, Settings, SettingsFinder
+from autograd_fix.trace.journal import Plan
+from autograd_fix.trace.launch import Program
+from autograd_fix.trace.requirements import TorchUnavailable, require_torch
+
+HELP = """\
+Usage: autograd-fix run [OPTIONS] SCRIPT [ARG...]
+       autograd-fix run [OPTIONS] -m MODULE [ARG...]
+Run a program, and name each write that breaks its backward pass.
+
+Examples:
+  autograd-fix run train.py --lr 0.1         what follows SCRIPT is the program's
+  autograd-fix run --steps 3 --diff train.py          three steps, then the patch
+  autograd-fix run --verify --write train.py          write it if it is proved
+  autograd-fix run -m torch.distributed.run --nproc-per-node 2 train.py
+Options:
+  --steps N      stop after N optimizer steps
+  --keep-going   go on after the first faulty backward, with wrong gradients
+  --diff         only the patch on stdout      --write   apply it (also --fix)
+  --verify       run the patch on a copy, and compare its gradients
+  --unsafe-fixes, --keep-dtype, --assume-tensors, --minimal, --isolated
+  --select, --ignore RULES    codes, prefixes or names
+  --output-format full|concise|json|github|sarif, -o, --output-file PATH
+  --statistics, --absolute-paths, --exit-zero, -q, --quiet, -h, --help
+Exit code: 1 after a fault, fixed or not; 2 wrong usage or a failed file;
+otherwise the program's own."""
+
+
+class _OneScreenHelp(TyperCommand):
+    def get_help(self, ctx: Any) -> str:
+        return HELP
+
+
+app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False)
+
+
+@app.command(
+    cls=_OneScreenHelp,
+    context_settings={"help_option_names": ["-h", "--help"], "allow_interspersed_args": False},
+)
+def run(
+    words: Annotated[list[str] | None, typer.Argument()] = None,
+    is_module: Annotated[bool, typer.Option("-m")] = False,
+    steps: Annotated[int | None, typer.Option(min=1)] = None,
+    keep_going: Annotated[bool, typer.Option("--keep-going")] = False,
+    diff: Annotated[bool, typer.Option("--diff")] = False,
+    write: Annotated[bool, typer.Option("--write", "--fix")] = False,
+    verify: Annotated[bool, typer.Option("--verify")] = False,
+    minimal: bool | None = None,
+    unsafe_fixes: bool | None = None,
+    assume_tensors: bool | None = None,
+    keep_dtype: bool | None = None,
+    select: list[str] | None = None,
+    ignore: list[str] | None = None,
+    isolated: Annotated[bool, typer.Option("--isolated")] = False,
+    output_format: OutputFormat = OutputFormat.full,
+    output_file: Annotated[Path | None, typer.Option("--output-file", "-o")] = None,
+    absolute_paths: Annotated[bool, typer.Option("--absolute-paths")] = False,
+    statistics: Annotated[bool, typer.Option("--statistics")] = False,
+    exit_zero: Annotated[bool, typer.Option("--exit-zero")] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q")] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Changes nothing here.")] = False,
+) -> None:
+    if not words:
+        raise UsageError("name the program: `autograd-fix run SCRIPT`, or `autograd-fix run -m MODULE`")
+    if diff and write:
+        raise UsageError("--diff and --write cannot be used together")
+    if statistics and not (output_format.is_for_people or output_format is OutputFormat.json):
+        raise UsageError(f"--statistics has no {output_format.value} format")
+    program = Program(words[0], tuple(words[1:]), is_module)
+    _check_program(program)
+    if output_file is not None:
+        _check_output_file(output_file, program)
+    flags = Layer.from_flags(
+        minimal=minimal,
+        unsafe_fixes=unsafe_fixes,
+        assume_tensors=assume_tensors,
+        keep_dtype=keep_dtype,
+        select=select,
+        ignore=ignore,
+    )
+    settings = SettingsFinder(flags, isolated=isolated)
+    # A wrong setting must not surface only after hours of training.
+    settings.for_folder(Path.cwd() if is_module else Path(program.target).resolve().parent)
+    job = RunJob(
+        program,
+        Plan(steps, keep_going),
+        mode="diff" if diff else "write" if write else "report",
+        verify=verify,
+        settings=settings,
+        rules=Settings().overridden(flags).rules,
+        output_format=output_format,
+        output_file=output_file,
+        absolute_paths=absolute_paths,
+        statistics=statistics,
+        exit_zero=exit_zero,
+        quiet=quiet,
+    )
+    raise typer.Exit(job.run())
+
+
+def _check_program(program: Program) -> None:
+    name = program.target
+    if program.is_module:
+        top = name.partition(".")[0]
+        in_cwd = top and importlib.machinery.PathFinder.find_spec(top, [os.getcwd()])
+        if not (in_cwd or (top and top != "__main__" and importlib.util.find_spec(top))):
+            raise UsageError(f"no module named {name!r}")
+    elif name.endswith(".ipynb"):
+        raise UsageError(f"{name}: is a notebook; put `with autograd_fix.trace():` around the code in a cell")
+    elif not os.path.exists(name):
+        hint = "; leave it out, as in `autograd-fix run train.py`" if name.startswith("python") else ""
+        hint = "; use `autograd-fix run -m torch.distributed.run ...`" if name == "torchrun" else hint
+        raise UsageError(f"{name}: does not exist{hint}")
+    elif os.path.isdir(name) and not os.path.isfile(os.path.join(name, "__main__.py")):
+        raise UsageError(f"{name}: is a folder with no __main__.py")
+    elif not os.access(name, os.R_OK):
+        raise UsageError(f"{name}: cannot be read")
+    try:
+        require_torch()
+    except TorchUnavailable as error:
+        raise UsageError(str(error)) from None
+
+
+def _check_output_file(path: Path, program: Program) -> None:
+    if path.is_dir():
+        raise UsageError(f"{path}: cannot be written: it is a folder")
+    if path.exists() and (path.suffix == ".py" or path.resolve() == Path(program.target).resolve()):
+        raise UsageError(f"--output-file would overwrite {path}, which is source code")

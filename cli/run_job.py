@@ -1,0 +1,199 @@
+"""One `autograd-fix run`: trace the program, repair what it proved, and show the outcome."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from autograd_fix.cli import PROGRAM, console, formats
+from autograd_fix.cli.console import UsageError, display_path, emit, printable
+from autograd_fix.cli.discovery import is_generated
+from autograd_fix.cli.formats import OutputFormat
+from autograd_fix.cli.job import write_report
+from autograd_fix.cli.patches import Patch
+from autograd_fix.cli.settings import SettingsFinder
+from autograd_fix.cli.summary import Mode, counted
+from autograd_fix.cli.text_report import Presentation
+from autograd_fix.cli.writing import write_changes
+from autograd_fix.engine import FileChange
+from autograd_fix.findings import Finding
+from autograd_fix.rules import Rule
+from autograd_fix.source.errors import SourceError
+from autograd_fix.trace import launch
+from autograd_fix.trace.journal import Plan
+from autograd_fix.trace.launch import Outcome, Program, Signals
+from autograd_fix.trace.repair import Repair
+from autograd_fix.trace.requirements import UNTRUSTED
+from autograd_fix.trace.verify import TooLarge, Verdict, Verifier
+
+_STDERR = 2
+
+
+@dataclass
+class _Patching:
+    changes: list[FileChange] = field(default_factory=list)
+    verdict: Verdict | None = None
+    problems: tuple[SourceError, ...] = ()
+
+    @property
+    def is_refuted(self) -> bool:
+        return self.verdict is not None and self.verdict.result == "not verified"
+
+
+@dataclass(frozen=True)
+class RunJob:
+    program: Program
+    plan: Plan
+    mode: Mode
+    verify: bool
+    settings: SettingsFinder
+    rules: frozenset[Rule]
+    """From the flags alone: a setting or a `noqa` withholds a fix, but hides no traced fault."""
+    output_format: OutputFormat
+    output_file: Path | None
+    absolute_paths: bool
+    statistics: bool
+    exit_zero: bool
+    quiet: bool
+
+    def run(self) -> int:
+        signals, rank, started = Signals(), launch.torchrun_rank(), time.time()
+        verifier = self._verifier(signals, rank)
+        report_is_data = not self.output_format.is_for_people and self.output_file is None
+        stdout = _STDERR if self.mode == "diff" or report_is_data else None
+        with contextlib.ExitStack() as holding:
+            holding.enter_context(signals.held())
+            try:
+                if rank is None:
+                    outcome = launch.run_alone(self.program, self.plan, signals, stdout)
+                    holding.close()  # a rank keeps holding: torchrun ends it as soon as another fails
+                else:
+                    outcome = launch.run_as_rank(self.program, self.plan, signals, stdout, rank)
+            except OSError as error:
+                raise UsageError(f"cannot run {self.program.target}: {error}") from None
+            return outcome.status if rank else self._conclude(outcome, started, verifier)
+
+    def _verifier(self, signals: Signals, rank: int | None) -> Verifier | None:
+        if not self.verify:
+            return None
+        if rank is not None:
+            raise UsageError(
+                f"--verify must start the ranks itself: `{PROGRAM} run --verify -m torch.distributed.run ...`"
+            )
+        try:
+            return Verifier(self.program, self.plan.steps, signals)
+        except (TooLarge, OSError) as error:
+            raise UsageError(f"--verify: {error}") from None
+
+    def _conclude(self, outcome: Outcome, started: float, verifier: Verifier | None) -> int:
+        faults = [fault for fault in outcome.record.faults if fault.rule in self.rules]
+        repair = Repair(faults, started, self.settings.selection_for, _is_generated)
+        stream = sys.stderr if self.mode == "diff" else sys.stdout
+        report = self._render(repair.findings, self.output_file is None and console.wants_colour(stream))
+        if self.output_file is None:
+            emit(report, stream)
+        else:
+            write_report(self.output_file, report)
+
+        patching = self._patch(repair, verifier)
+        for problem in patching.problems:
+            console.complain(problem)
+        lines = (
+            [] if self.quiet else [*self._about_run(outcome, repair), *self._about_fixes(repair, patching)]
+        )
+        if self.plan.keep_going and outcome.record.faults:
+            lines.append(f"With --keep-going, {UNTRUSTED}.")
+        if verifier:
+            verdict = patching.verdict
+            lines.append(
+                f"{verdict.result}: {verdict.reason}." if verdict else "There is no patch to verify."
+            )
+        # A working program's stdout stays its own.
+        is_for_people = self.output_format.is_for_people and faults
+        emit("".join(printable(line) + "\n" for line in lines), stream if is_for_people else sys.stderr)
+
+        if patching.problems and self.mode != "report":
+            return console.EXIT_TROUBLE
+        if faults and not self.exit_zero:
+            return console.EXIT_FINDINGS
+        return 0 if faults and not outcome.failed else outcome.status
+
+    def _render(self, findings: list[Finding], colour: bool) -> str:
+        if self.statistics:
+            return formats.statistics(findings, self.output_format)
+        return formats.render(findings, self.output_format, Presentation(colour, self.absolute_paths))
+
+    def _patch(self, repair: Repair, verifier: Verifier | None) -> _Patching:
+        patching = _Patching()
+        with repair.engine as engine:
+            if self.mode != "report" or verifier:
+                patching.changes = engine.fix()
+            if verifier and patching.changes:
+                patching.verdict = verifier.verify({change.path: change.after for change in patching.changes})
+            if self.mode == "diff":
+                patch = Patch(patching.changes)
+                emit(patch.coloured() if console.wants_colour(sys.stdout) else patch.plain(), sys.stdout)
+            elif self.mode == "write" and not patching.is_refuted:
+                patching.changes = write_changes(engine, patching.changes)
+            patching.problems = engine.original_report().problems
+        return patching
+
+    def _about_run(self, outcome: Outcome, repair: Repair) -> Iterator[str]:
+        record = outcome.record
+        if repair.findings:
+            yield f"Traced {counted(len(repair.findings), 'fault')}."
+        elif record.faults:
+            yield "Every traced fault is of a rule that --select or --ignore leaves out."
+        elif record.ran_backward:
+            yield "Traced no fault in the code that ran."
+        else:
+            missing = "ran no backward pass" if record.imported_torch else "did not import torch"
+            yield f"Traced no fault, but the program {missing}."
+        if "fault" in record.stopped_by:
+            yield "Stopped the program after its first faulty backward; --keep-going looks for later faults."
+        elif "steps" in record.stopped_by and self.plan.steps:
+            yield f"Stopped the program after {counted(self.plan.steps, 'optimizer step')}."
+        if outcome.interrupted and not record.stopped_by:
+            yield "The program was interrupted."
+        elif outcome.failed:
+            yield f"The program failed with exit status {outcome.status}."
+        yield from (f"Note: {note}." for note in record.notes)
+
+    def _about_fixes(self, repair: Repair, patching: _Patching) -> Iterator[str]:
+        safeties = [finding.fix and finding.fix.safety for finding in repair.findings]
+        files = counted(len(patching.changes), "file")
+        fixes = counted(sum(change.fixes for change in patching.changes), "finding")
+        if self.mode == "report" and "safe" in safeties:
+            curable = counted(safeties.count("safe"), "fault")
+            yield f"`run --diff` shows the fix for {curable}, and `run --write` applies it."
+        elif self.mode == "write" and patching.is_refuted:
+            yield "Wrote nothing, since the patch failed its check; `run --diff` shows it."
+        elif self.mode == "write" and patching.changes:
+            yield f"Fixed {fixes} in {files}. Run again: a later backward may have faults of its own."
+        elif self.mode == "diff" and patching.changes:
+            yield f"Would fix {fixes} in {files}."
+        withheld = [
+            finding
+            for finding in repair.findings
+            if finding.fix and not self.settings.selection_for(finding.path).would_apply(finding)
+        ]
+        if withheld:
+            yield f"--unsafe-fixes cures {counted(len(withheld), 'fault')}, by changing what is trained."
+        for path, reason in repair.off_limits.items():
+            yield f"{display_path(path)} {reason}, so it gets no fix."
+        for finding in repair.findings:
+            if finding.fix is None:
+                unfixed = counted(safeties.count(None), "fault")
+                yield f"No fix for {unfixed}; `{PROGRAM} explain {finding.rule.code}` gives the cures."
+                break
+
+
+def _is_generated(path: Path) -> bool:
+    try:
+        return is_generated(path.read_bytes().decode(errors="replace"))
+    except OSError:
+        return False  # the engine will name the cause

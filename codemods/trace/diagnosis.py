@@ -1,0 +1,168 @@
+"""Give each spoiled save, and each of torch's own refusals, its rule and its words."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from autograd_fix.findings import Place
+from autograd_fix.rules import Rule
+from autograd_fix.trace.faults import Fault
+from autograd_fix.trace.frames import Site, loop_of_item_assignment, place
+from autograd_fix.trace.saves import Saved, Write
+
+SILENT = "; torch raises no error, and the gradient is wrong"
+SECOND_BACKWARD = "backward through the graph a second time"
+BASE_WRITTEN = "its base or another view of its base has been modified inplace"
+_READS_ONLY_SHAPE = re.compile(r"(Adaptive)?(Avg|Max)Pool\dD|NllLoss|Gather|(Reflection|Replication)Pad")
+_REFUSALS = (
+    (
+        "a view of a leaf Variable that requires grad",
+        Rule.LEAF_WRITTEN,
+        "this writes to a view of a leaf tensor that requires grad",
+    ),
+    (
+        "a leaf Variable that requires grad",
+        Rule.LEAF_WRITTEN,
+        "this writes to a leaf tensor that requires grad",
+    ),
+    (
+        BASE_WRITTEN,
+        Rule.SHARED_VIEW_WRITTEN,
+        "a tensor is written while a view of it that allows no write, such as one from `chunk`, "
+        "`split` or `unbind`, is still in use",
+    ),
+    (
+        "output of a function that returns multiple views",
+        Rule.SHARED_VIEW_WRITTEN,
+        "this writes to one of the views from `chunk`, `split`, `unbind` or iteration over a tensor",
+    ),
+    (
+        "view was created inside a custom Function",
+        Rule.SHARED_VIEW_WRITTEN,
+        "this writes to a view that a custom Function or a module's backward hook returned",
+    ),
+    (
+        "view was created in no_grad mode and is being modified inplace",
+        Rule.SHARED_VIEW_WRITTEN,
+        "this writes, with gradients on, to a view that was made under `no_grad`",
+    ),
+    (
+        "more than one element of the written-to tensor refers to a single memory location",
+        Rule.SHARED_VIEW_WRITTEN,
+        "this writes to an expanded tensor, whose elements share memory",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Backward:
+    site: Site
+    previous_run: int
+    """The number of the last backward that the same chain of calls started, or 0."""
+    preceding: Site | None
+    """Where the latest backward that freed its graph stood."""
+
+
+def _place(site: Site | None) -> Place | None:
+    return None if site is None else place(site)
+
+
+def _custom_function(node: Any) -> str | None:
+    function = getattr(node, "_forward_cls", None)
+    return None if function is None else str(function.__name__)
+
+
+def _op_name(node: Any, saved: Saved) -> str:
+    name = re.sub(r"Backward\d*$", "", node.name().rpartition("::")[2]) if node else "CopySlices"
+    if name == "CopySlices":  # any in-place op on a view
+        return (saved.producer or "an in-place op").rstrip("_")
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+def gradient_ignores_values(saved: Saved, node: Any) -> bool:
+    """Whether the node reads this tensor only for its shape, so that a silent write does no harm."""
+    name = "" if node is None or _custom_function(node) else node.name()
+    if "BatchNorm" in name:  # in training, its running statistics
+        part = saved.part if saved.held is None else saved.held
+        is_statistic = part is not None and len(part.shape) == 1 and not saved.requires_grad
+        return is_statistic and bool(getattr(node, "_saved_training", False))
+    if name == "ConvolutionBackward0":  # of input and weight, each serves the other's gradient
+        return saved.requires_grad and any(edge is None for edge, _ in node.next_functions[:2])
+    return saved.requires_grad and _READS_ONLY_SHAPE.match(name) is not None
+
+
+def spoiled_save(saved: Saved, write: Write | None, node: Any, backward: Backward, *, silent: bool) -> Fault:
+    function = _custom_function(node)
+    op = function or _op_name(node, saved)
+    is_output = saved.node_id == id(node) if function else saved.producer is not None
+    save = _place(saved.site)
+    if write is None:
+        rule, where = Rule.SAVED_TENSOR_OVERWRITTEN, save or place(backward.site)
+        message = f"a tensor that `{op}` saved here was overwritten out of the tracer's sight"
+        return Fault(rule, where, message, save, op, is_output, backward=place(backward.site))
+
+    where = place(write.site)
+    subject = f"the in-place `{write.layer_name}`" if write.layer_name else f"`{write.op}`"
+    what = f"{'the result' if is_output else 'a tensor'} that `{op}` saved for the backward pass"
+    loop = loop_of_item_assignment(where)
+    if write.in_step or (saved.is_weight and not write.collective):
+        subject = "this step" if write.in_step else subject
+        if backward.previous_run > saved.backwards_before:
+            rule = Rule.CARRIED_GRAPH
+            message = f"{subject} changes weights that `{op}` saved in a graph kept for the next iteration"
+        else:
+            rule = Rule.STALE_STEP
+            message = f"{subject} changes weights that `{op}` saved for a later backward"
+    elif write.collective:
+        rule, message = Rule.UNTRACKED_WRITE, f"the collective {subject} overwrites {what}"
+    elif silent and saved.held is not None:
+        rule, message = Rule.UNTRACKED_WRITE, f"{subject} overwrites, through an untracked alias, {what}"
+    elif function and not node._forward_cls.__module__.startswith("torch."):
+        rule, message = Rule.FUNCTION_SAVED_TENSOR, f"{subject} overwrites {what}"
+    elif loop and not is_output and (saved.is_view or (save and save.line in loop)):
+        rule = Rule.SLICE_OVERWRITTEN_IN_LOOP
+        message = f"this loop assigns to a tensor after `{op}` saved a slice of it for the backward pass"
+    else:
+        rule, message = Rule.SAVED_TENSOR_OVERWRITTEN, f"{subject} overwrites {what}"
+    return Fault(
+        rule,
+        where,
+        message + (SILENT if silent else ""),
+        save,
+        op,
+        is_output,
+        layer=_place(write.layer),
+        library=_place(write.library),
+        backward=place(backward.site),
+    )
+
+
+def second_backward(backward: Backward) -> Fault:
+    if backward.previous_run:
+        rule = Rule.CARRIED_GRAPH
+        message = "this backward reaches a graph from an earlier iteration, which a backward has freed"
+    else:
+        rule = Rule.FREED_GRAPH
+        message = "this backward goes through a graph that an earlier backward has freed"
+    return Fault(rule, place(backward.site), message, earlier_backward=_place(backward.preceding))
+
+
+def refused_write(error: BaseException, write: Write) -> Fault | None:
+    text = str(error)
+    for phrase, rule, message in _REFUSALS:
+        if phrase in text:
+            layer, library = _place(write.layer), _place(write.library)
+            return Fault(rule, place(write.site), message, layer=layer, library=library)
+    return None
+
+
+def runtime_errors(error: BaseException | None) -> Iterator[RuntimeError]:
+    """The chain of causes, deepest first: a wrapper may quote torch's words from another line."""
+    chain: list[BaseException] = []
+    while error is not None and not any(error is seen for seen in chain):
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return (link for link in reversed(chain) if isinstance(link, RuntimeError) and link.__traceback__)

@@ -1,0 +1,88 @@
+"""What the tracer proved, as plain data, and the findings that tell it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from autograd_fix.findings import Finding, Place, Related, Span, TracedFault
+from autograd_fix.rules import Rule
+from autograd_fix.trace.frames import cell_number, span_of
+
+MAX_SAVES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Fault:
+    rule: Rule
+    write: Place
+    """Where the finding stands: the backward, for a fault with no write."""
+    message: str
+    save: Place | None = None
+    saved_by: str | None = None
+    saved_output: bool = False
+    layer: Place | None = None
+    library: Place | None = None
+    backward: Place | None = None
+    earlier_backward: Place | None = None
+
+    @property
+    def traced(self) -> TracedFault:
+        return TracedFault(self.rule, self.write, self.save, self.saved_output, self.layer)
+
+    def to_json(self) -> dict[str, Any]:
+        record = dataclasses.asdict(self) | {"rule": self.rule.code}
+        for value in record.values():
+            if isinstance(value, dict):
+                value["path"] = str(value["path"])
+        return record
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Fault:
+        places = {
+            name: Place(Path(value["path"]), value["line"], value["span"] and Span(**value["span"]))
+            for name, value in record.items()
+            if isinstance(value, dict)
+        }
+        fields: dict[str, Any] = {**record, **places, "rule": Rule(record["rule"])}
+        return cls(**fields)
+
+
+def by_write(faults: Iterable[Fault]) -> list[list[Fault]]:
+    """One group for each write, however many saves it spoiled and processes ran it."""
+    groups: dict[object, list[Fault]] = {}
+    for fault in dict.fromkeys(faults):
+        groups.setdefault((fault.write, fault.layer, fault.library), []).append(fault)
+    return sorted(groups.values(), key=lambda group: (group[0].write.path, span_of(group[0].write)))
+
+
+def to_finding(group: list[Fault]) -> Finding:
+    first = group[0]
+    evidence = [
+        (first.layer, "the layer was built here, with its `inplace` flag on"),
+        (first.library, "the write itself is here, in an installed package"),
+    ]
+    saves = {(fault.save, fault.saved_by, fault.saved_output): None for fault in group if fault.save}
+    for save, op, is_output in list(saves)[:MAX_SAVES_SHOWN]:
+        evidence.append((save, f"`{op}` saved {'its result' if is_output else 'the tensor'} here"))
+    evidence.append((first.earlier_backward, "an earlier backward ran here"))
+    evidence.append((first.backward, "this backward needed it"))
+    related = tuple(Related(at.path, at.line, text, cell_number(at.path)) for at, text in evidence if at)
+    path = first.write.path
+    return Finding(
+        path,
+        span_of(first.write),
+        first.rule,
+        "error",
+        first.message,
+        related=related,
+        cell=cell_number(path),
+        saved_by=first.saved_by,
+    )
+
+
+def to_findings(faults: Iterable[Fault]) -> list[Finding]:
+    return [to_finding(group) for group in by_write(faults)]
