@@ -72,7 +72,7 @@ class Op:
     writes: tuple[int, ...] = ()
     """The operands whose values or shape it changes."""
     tracked: bool = True
-    """False where the write leaves the version counter alone, as the collectives do."""
+    """False where the write leaves the version counter alone, as `all_reduce` does."""
     twin: str | None = None
     """For an in-place op: the last name of the op in the same namespace that returns the same values
     and dtype from the same arguments."""

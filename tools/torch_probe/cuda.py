@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from importlib import resources
 
-import yaml
+import yaml  # type: ignore[import-untyped, unused-ignore]
 
 from autograd_fix.facts.model import RESULT, WEIGHT, Form, Op
 

@@ -45,8 +45,8 @@ def is_unsafe_to_call(name: str) -> bool:
 def amend(name: str, op: Op) -> Op:
     last_name = name.rpartition(".")[2]
     if last_name in _FLAG_SETTERS:
-        forms = (Form(_FIRST, differentiable_outputs=_NONE),) if last_name == "detach_" else _PASSES_THROUGH
-        return Op(op.params, forms, "self", layout="keeps")
+        cut = (Form(_FIRST, differentiable_outputs=_NONE),)
+        return Op(op.params, cut if last_name == "detach_" else _PASSES_THROUGH, "self", layout="keeps")
     if last_name in _BOOKKEEPING:
         return Op(op.params, (Form(_FIRST, "other", differentiable_outputs=_NONE),))
     if last_name in _MOVES:
@@ -84,9 +84,10 @@ def amend(name: str, op: Op) -> Op:
     return op
 
 
-def _collective(params: str, tensors: int, writes: tuple[int, ...]) -> Op:
+def _collective(params: str, tensors: int, writes: tuple[int, ...], tracked: bool = False) -> Op:
+    """Gloo fills the outputs of gathers and reduce-scatters with a copy, which counts as a write."""
     form = Form(frozenset(range(tensors)), "other", differentiable_outputs=_NONE)
-    return Op(tuple(params.split()), (form,), writes=writes, tracked=False, under_no_grad=True)
+    return Op(tuple(params.split()), (form,), writes=writes, tracked=tracked, under_no_grad=True)
 
 
 _COLLECTIVES = {
@@ -97,12 +98,14 @@ _COLLECTIVES = {
     "irecv": _collective("tensor src group tag group_src", 1, (0,)),
     "send": _collective("tensor dst group tag group_dst", 1, ()),
     "isend": _collective("tensor dst group tag group_dst", 1, ()),
-    "all_gather": _collective("tensor_list tensor group async_op", 2, (0,)),
-    "all_gather_into_tensor": _collective("output_tensor input_tensor group async_op", 2, (0,)),
-    "gather": _collective("tensor gather_list dst group async_op group_dst", 2, (1,)),
+    "all_gather": _collective("tensor_list tensor group async_op", 2, (0,), tracked=True),
+    "all_gather_into_tensor": _collective("output_tensor input_tensor group async_op", 2, (0,), tracked=True),
+    "all_gather_single": _collective("output_tensor input_tensor group async_op", 2, (0,), tracked=True),
+    "reduce_scatter_single": _collective("output input op group async_op", 2, (0,), tracked=True),
+    "gather": _collective("tensor gather_list dst group async_op group_dst", 2, (1,), tracked=True),
     "scatter": _collective("tensor scatter_list src group async_op group_src", 2, (0,)),
-    "reduce_scatter": _collective("output input_list op group async_op", 2, (0,)),
-    "reduce_scatter_tensor": _collective("output input op group async_op", 2, (0,)),
+    "reduce_scatter": _collective("output input_list op group async_op", 2, (0,), tracked=True),
+    "reduce_scatter_tensor": _collective("output input op group async_op", 2, (0,), tracked=True),
     "all_to_all": _collective("output_tensor_list input_tensor_list group async_op", 2, (0,)),
     "all_to_all_single": _collective(
         "output input output_split_sizes input_split_sizes group async_op", 2, (0,)

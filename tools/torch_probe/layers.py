@@ -82,7 +82,7 @@ def _calls(name: str, module: nn.Module, signature: Signature) -> list[Call]:
     function = functools.partial(signatures.invoke, module, signature)
     required = {param.name for param in signature if param.required}
     fixed = {key: value for key, value in _INPUTS.get(name, {}).items() if key in required}
-    found = []
+    found: list[Call] = []
     for rank in (2, 3, 4, 5, 1):
         if found and rank in (5, 1):
             break

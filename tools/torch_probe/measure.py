@@ -11,7 +11,6 @@ import torch
 from autograd_fix.facts.model import RESULT, WEIGHT, Aliasing, Form, Returns
 from tools.torch_probe.samples import Arguments, map_tensors, strided, tensors_in
 
-
 _DTYPES = (
     torch.float64,
     torch.float16,

@@ -88,7 +88,7 @@ def _calls(target: Target, signature: Signature, op: Op) -> list[Call]:
     positions = {p.name: op.position(p.name) or 0 if p.keyword_only else i for i, p in enumerate(signature)}
     function = functools.partial(signatures.invoke, target.function, signature)
     fixed = target.fixed_arguments(signature)
-    found = []
+    found: list[Call] = []
     for rank, dtype in _USUAL + _UNUSUAL:
         if found and (rank, dtype) in _UNUSUAL:
             break
