@@ -1,0 +1,1 @@
+"""The rules' pages, and torch's error messages in plain words."""

@@ -1,0 +1,1 @@
+"""The pages of the rules, installed as `autograd_fix.rule_pages` for `autograd-fix explain`."""
