@@ -33,14 +33,14 @@ def explain(
     subject: Annotated[
         str | None,
         typer.Argument(
-            metavar="[RULE | -]",
+            metavar="RULE | -",
             help="A rule's code or name, or - to read an error from standard input.",
             autocompletion=_complete,
         ),
     ] = None,
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[PATH...]", help="Where to look for the error's cause (default: .)."),
+        typer.Argument(metavar="PATH", help="Where to look for the error's cause (default: .)."),
     ] = None,
 ) -> None:
     """Show a rule's page, or decode an error of torch's. With no argument, list the rules.
