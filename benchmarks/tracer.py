@@ -3,19 +3,20 @@
     python benchmarks/tracer.py [time | memory]
 
 Times are CPU seconds on one thread, the least of several rounds that take turns. Memory is the peak
-resident size of a fresh process. The ResNet needs torchvision.
+resident size of a fresh process, on Linux. The ResNet needs torchvision.
 """
 
 from __future__ import annotations
 
 import argparse
 import contextlib
-import resource
+import re
 import subprocess
 import sys
 import time
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -99,7 +100,8 @@ def print_peaks(name: str, mode: str, marks: list[int]) -> None:
         for number in range(1, marks[-1] + 1):
             step()
             if number in marks:
-                print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+                # getrusage would give the parent's peak, which a child inherits.
+                print(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def peaks(name: str, mode: str, *marks: int) -> list[int]:

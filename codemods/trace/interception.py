@@ -68,6 +68,24 @@ def around_steps(undo: ExitStack, before: Callable[[], None], after: Callable[[]
     undo.callback(register_optimizer_step_post_hook(after_outermost).remove)
 
 
+def _unwatched() -> AbstractContextManager[object]:
+    is_ours = isinstance(_get_current_dispatch_mode(), WriteWatcher)
+    return _pop_mode_temporarily() if is_ours else contextlib.nullcontext()
+
+
+def skip_harmless_updates(undo: ExitStack, holds_saves: Callable[[], bool]) -> None:
+    """With nothing saved, an optimizer's many small ops can spoil nothing, and need not be watched."""
+
+    def run(update: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with contextlib.nullcontext() if holds_saves() or torch.is_grad_enabled() else _unwatched():
+            return update(*args, **kwargs)
+
+    for name in ("sgd", "adam", "adamw", "rmsprop", "adagrad", "adadelta", "adamax", "nadam", "radam"):
+        module = sys.modules.get(f"torch.optim.{name}")
+        if update := getattr(module, name, None):
+            replace(undo, module, name, functools.wraps(update)(functools.partial(run, update)))
+
+
 class SavedTensorHooks:
     """Our hooks, under the program's own ones too, and out of the way of `torch.func`."""
 
@@ -179,8 +197,7 @@ def run_compiled_code_eagerly(undo: ExitStack, note: Callable[[], None]) -> None
     def run_untraced(compiled: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """`torch.cond` and its kin need the compiler to prepare their backward."""
         with ExitStack() as stack:
-            if isinstance(_get_current_dispatch_mode(), WriteWatcher):
-                stack.enter_context(_pop_mode_temporarily())
+            stack.enter_context(_unwatched())
             if hasattr(torch.compiler, "set_stance"):
                 stack.enter_context(torch.compiler.set_stance("default"))
             return compiled(*args, **kwargs)

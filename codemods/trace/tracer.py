@@ -70,6 +70,7 @@ class Tracer:
 
         interception.around_backward(undo, self._run_backward)
         interception.around_steps(undo, listener.before_update, listener.stepped)
+        interception.skip_harmless_updates(undo, lambda: bool(self._ledger.watches))
         interception.on_module_built(undo, self._layers.note_built)
         interception.before_data_assignment(undo, self._before_data_assignment)
         interception.before_storage_resize(undo, functools.partial(self._before_write, Op(id, "resize_")))
