@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from autograd_fix.cli.settings import SettingsFinder
 from autograd_fix.project import find_scope, list_folder
-from autograd_fix.source.errors import SourceError
+from autograd_fix.source.document import SourceError, is_notebook
 from autograd_fix.workspace import Target
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ class Discovery:
                 if not settings.excludes(path) and not _is_ignored(path, "/", ignore_files):
                     pending.append((path, ignore_files))
             for path in (
-                folder / name for name in sorted(files) if name.endswith(_SUFFIXES) and name[0] != "."
+                folder / name for name in sorted(files) if name.lower().endswith(_SUFFIXES) and name[0] != "."
             ):
                 if not (
                     settings.excludes(path)
@@ -101,7 +101,7 @@ class Discovery:
                     self.add(Path(os.path.realpath(path)) if path.is_symlink() else path, top)
 
     def _skips_generated(self, path: Path) -> bool:
-        if path.suffix == ".ipynb" or not os.path.isfile(path):
+        if is_notebook(path) or not os.path.isfile(path):
             return False
         try:
             with path.open("rb") as file:

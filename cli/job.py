@@ -19,7 +19,7 @@ from autograd_fix.cli.summary import Mode, Summary, declined_lines
 from autograd_fix.cli.text_report import Presentation
 from autograd_fix.engine import Engine, FileChange, Report, automatic_jobs
 from autograd_fix.project import Scope
-from autograd_fix.source.document import Contents, Document, SourceError
+from autograd_fix.source.document import Contents, Document, SourceError, is_notebook
 from autograd_fix.workspace import Workspace
 
 
@@ -76,7 +76,7 @@ class Job:
             if len(found.targets) > 1 or any(os.path.isdir(path) for path in self.paths):
                 raise UsageError("--line-ranges takes one file")
             for path, target in found.targets.items():
-                if path.suffix == ".ipynb":
+                if is_notebook(path):
                     raise UsageError("--line-ranges does not apply to notebooks")
                 found.targets[path] = replace(
                     target, selection=replace(target.selection, line_ranges=self.line_ranges)

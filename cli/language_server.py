@@ -20,7 +20,7 @@ from autograd_fix.diff import differing_lines
 from autograd_fix.engine import Engine
 from autograd_fix.findings import Edit, Finding
 from autograd_fix.project import Scope, find_scope
-from autograd_fix.source.document import Contents, SourceError
+from autograd_fix.source.document import Contents, SourceError, is_notebook
 from autograd_fix.source.lines import split_lines
 from autograd_fix.workspace import Inspection, Target, Workspace
 
@@ -58,7 +58,7 @@ class _Session:
         uri = params.text_document.uri
         name = to_fs_path(uri) if uri.startswith("file:") else None
         # A notebook's cell is left alone: what the other cells read would be out of sight.
-        if name and not name.endswith(".ipynb"):
+        if name and not is_notebook(Path(name)):
             self._buffers[uri] = _Buffer(uri, Path(os.path.realpath(name)), True)
         elif uri.startswith("untitled:"):
             self._buffers[uri] = _Buffer(

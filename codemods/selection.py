@@ -10,6 +10,7 @@ from autograd_fix.findings import Finding, Span
 from autograd_fix.options import Options
 from autograd_fix.rules import Rule
 from autograd_fix.source.document import Document
+from autograd_fix.source.masking import STRING_PATTERN
 
 ALL_RULES = frozenset(Rule)
 
@@ -17,10 +18,7 @@ _NOQA = re.compile(
     r"#\s*(?P<whole_file>autograd-fix\s*:\s*)?noqa\b(?:\s*:\s*(?P<codes>(?:[A-Z]+[0-9]+[\s,]*)*))?",
     re.IGNORECASE,
 )
-_STRING_OR_COMMENT = re.compile(
-    r"""'''(?:\\.|[^\\])*?'''|\"""(?:\\.|[^\\])*?\"""|'(?:\\.|[^\\'\n])*'|"(?:\\.|[^\\"\n])*"|(#[^\n]*)""",
-    re.DOTALL,
-)
+_STRING_OR_COMMENT = re.compile(STRING_PATTERN + r"|(#[^\n]*)", re.DOTALL)
 
 
 def rules_matching(selector: str) -> frozenset[Rule]:

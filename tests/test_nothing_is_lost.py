@@ -23,6 +23,8 @@ BAD = {
     "utf16.py": (WORKING.encode("utf-16"), "UTF-16"),
     "brackets.py": (b"x = " + b"(" * 5000 + b")" * 5000 + b"\n", "nested too deeply"),
     "sum.py": (b"import torch\nx = 1" + b" + x" * 200_000 + b"\nx /= 2\n", "nested too deeply"),
+    "table.py": (b"x = [" + b"1," * 1_000_000 + b"]\n", "too large"),
+    "signs.py": (b"x = $\nx = " + b"-" * 200_000 + b"1\n", "cannot be parsed"),
     "huge.py": (b"#" * (MAX_CODE_SIZE + 1), "too large"),
 }
 

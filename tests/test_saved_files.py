@@ -17,6 +17,7 @@ VARIANTS = {
     "crlf.py": WORKING.replace("\n", "\r\n").encode(),
     "cr.py": WORKING.replace("\n", "\r").encode(),
     "mixed.py": WORKING.replace("b\n", "b\r\n").replace("torch\n", "torch\r\n").encode(),
+    "UPPER.PY": WORKING.encode(),
     "bom.py": codecs.BOM_UTF8 + WORKING.encode(),
     "latin.py": ("# -*- coding: latin-1 -*-\n" + WORKING.replace("a /=", "é = 'é'; a /=")).encode("latin-1"),
     "gbk.py": ("#!/bin/python\n# coding=gbk\n" + WORKING.replace("a /=", "c = '模型'; a /=")).encode("gbk"),

@@ -14,17 +14,25 @@ from typing import Literal, NamedTuple
 
 from autograd_fix.findings import Edit
 from autograd_fix.source import plain
-from autograd_fix.source.errors import MAX_CODE_SIZE, MAX_NOTEBOOK_SIZE, TOO_DEEP, SourceError, check_size
+from autograd_fix.source.errors import (
+    MAX_CODE_SIZE,
+    MAX_NOTEBOOK_SIZE,
+    TOO_DEEP,
+    SourceError,
+    check_density,
+    check_size,
+)
 from autograd_fix.source.lines import Change, line_changes, normalized
-from autograd_fix.source.masking import Masked, covered, identifiers, parse_quietly
+from autograd_fix.source.masking import Masked, covered, identifiers, longest_chain, parse_quietly
 
-__all__ = ["Contents", "Document", "Kind", "SourceError"]
+__all__ = ["Contents", "Document", "Kind", "SourceError", "is_notebook"]
 
 Kind = Literal["module", "notebook", "fragment"]
 
 _INDENT_OF_CODE = re.compile(r"^(?:[ \t\f]*\f)?([ \t]*)[^\s#]", re.MULTILINE)
 _PYTHON_2 = ("Missing parentheses in call", "multiple exception types", "leading zeros")
-_MAX_SIZE_FOR_NEWER_SYNTAX = 1_000_000
+_MAX_SIZE_FOR_LIBCST = 1_000_000
+_MAX_CHAIN_FOR_LIBCST = 2_000  # its parser has no limit of its own, and overflows the stack
 
 
 class Contents(NamedTuple):
@@ -68,7 +76,7 @@ class Document:
             status = path.stat()
             if not stat.S_ISREG(status.st_mode):
                 raise SourceError(path, "is not a regular file")
-            check_size(path, status.st_size, size_limit(path))
+            check_size(path, status.st_size, _size_limit(path))
             return cls.from_bytes(path, path.read_bytes())
         except OSError as error:
             raise SourceError(path, f"cannot be read: {error.strerror}") from None
@@ -80,8 +88,8 @@ class Document:
 
     @classmethod
     def from_bytes(cls, path: Path, data: bytes, encoding: str | None = None) -> Document:
-        check_size(path, len(data), size_limit(path))
-        if path.suffix.lower() == ".ipynb":
+        check_size(path, len(data), _size_limit(path))
+        if is_notebook(path):
             return cls._from_notebook(path, data)
         encoding = encoding or plain.declared_encoding(data)
         source = normalized(plain.decode(path, data, encoding))
@@ -169,6 +177,7 @@ class Document:
         )
 
     def _parse_part(self, code: str, part: Part) -> tuple[ast.Module, Masked]:
+        check_density(self.path, code)
         try:
             return parse_quietly(code), Masked(code)
         except (RecursionError, MemoryError):
@@ -179,7 +188,7 @@ class Document:
             message, line = error.msg, max(1, (error.lineno or 1) - part.header.count("\n"))
         if message.startswith("too many"):
             raise SourceError(self.path, f"{TOO_DEEP}: {message}", line, part.cell)
-        if len(code) <= _MAX_SIZE_FOR_NEWER_SYNTAX:
+        if len(code) <= _MAX_SIZE_FOR_LIBCST and longest_chain(code) <= _MAX_CHAIN_FOR_LIBCST:
             from autograd_fix.source.newer_syntax import mask_newer_syntax
 
             if masked := mask_newer_syntax(code):
@@ -239,8 +248,12 @@ class Document:
             raise SourceError(self.path, "internal error: a fix would drop masked code, so it is left alone")
 
 
-def size_limit(path: Path) -> int:
-    return MAX_NOTEBOOK_SIZE if path.suffix.lower() == ".ipynb" else MAX_CODE_SIZE
+def is_notebook(path: Path) -> bool:
+    return path.suffix.lower() == ".ipynb"
+
+
+def _size_limit(path: Path) -> int:
+    return MAX_NOTEBOOK_SIZE if is_notebook(path) else MAX_CODE_SIZE
 
 
 def _header_for(source: str) -> str:

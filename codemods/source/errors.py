@@ -7,6 +7,7 @@ from pathlib import Path
 MEGABYTE = 1024 * 1024
 MAX_CODE_SIZE = 4 * MEGABYTE
 MAX_NOTEBOOK_SIZE = 128 * MEGABYTE
+MAX_PUNCTUATION = 300_000
 TOO_DEEP = "is nested too deeply to analyse"
 
 
@@ -30,6 +31,14 @@ class SourceError(Exception):
 def check_size(path: Path, size: int, limit: int) -> None:
     if size > limit:
         raise SourceError(path, f"is too large: the limit is {limit // MEGABYTE} MB")
+
+
+def check_density(path: Path, code: str) -> None:
+    """A tree takes up to a kilobyte for each operator, and a table of numbers is little else."""
+    if len(code) > MAX_PUNCTUATION and sum(map(code.count, "+-*/%@&|^~<>=,.;([{")) > MAX_PUNCTUATION:
+        raise SourceError(
+            path, f"is too large: the limit is {MAX_PUNCTUATION:,} operators, commas and brackets"
+        )
 
 
 def check_not_wide(path: Path, data: bytes) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from autograd_fix.source.masking import Masked, covered, identifiers, parses
+from autograd_fix.source.masking import Masked, covered, end_of_logical_line, identifiers, parses
 
 # The body runs once, in the notebook's namespace. That of `%%timeit` runs many times, in a function.
 _PYTHON_CELLS = frozenset({"time", "capture", "prun", "debug"})
@@ -29,11 +29,6 @@ _ESCAPE = re.compile(
 _BARE_COMMAND = re.compile(rf"(?P<magic>(?:{'|'.join(sorted(_COMMANDS))})[ \t]+[^=\s(]{_TO_END_OF_LINE})")
 _TIMED = re.compile(r"%time[ \t]+")
 _EXPANSION = re.compile(r"\$[\w.]+|\{[^{}]*\}")
-_TOKEN = re.compile(
-    r"""'''(?:\\.|[^\\])*?'''|\"""(?:\\.|[^\\])*?\"""|'(?:\\.|[^\\'\n])*'|"(?:\\.|[^\\"\n])*\""""
-    r"|#[^\n]*|\\\n|[\n()\[\]{}]",
-    re.DOTALL,
-)
 
 
 def mask_magics(cell: str) -> Masked:
@@ -60,7 +55,7 @@ def _mask_lines(cell: str) -> Masked:
         if match is None and (match := _BARE_COMMAND.match(cell, start)) and parses(match[0]):
             match = None
         if match is None:
-            end = _end_of_logical_line(cell, start)
+            end = end_of_logical_line(cell, start)
             pieces.append(cell[start:end])
         else:
             before, magic, end = cell[start : match.start("magic")], match["magic"], match.end() + 1
@@ -78,16 +73,6 @@ def _mask_lines(cell: str) -> Masked:
             hidden.append(magic)
         start = end
     return Masked("".join(pieces), frozenset(names), tuple(hidden))
-
-
-def _end_of_logical_line(cell: str, start: int) -> int:
-    """Inside brackets and strings, a line that starts with `%` is Python."""
-    depth = 0
-    for token in _TOKEN.finditer(cell, start):
-        if token[0] == "\n" and depth <= 0:
-            return token.end()
-        depth += (token[0] in ("(", "[", "{")) - (token[0] in (")", "]", "}"))
-    return len(cell)
 
 
 def _names_in(magic: str) -> frozenset[str]:

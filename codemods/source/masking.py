@@ -8,6 +8,10 @@ import re
 import warnings
 from dataclasses import dataclass
 
+STRING_PATTERN = r"""'''(?:\\.|[^\\])*?'''|\"""(?:\\.|[^\\])*?\"""|'(?:\\.|[^\\'\n])*'|"(?:\\.|[^\\"\n])*\""""
+"""A string literal, for the scans that `tokenize` is too slow or too strict for. Needs `re.DOTALL`."""
+
+_TOKEN = re.compile(STRING_PATTERN + r"|#[^\n]*|\\\n|[\n()\[\]{}]", re.DOTALL)
 _IDENTIFIER = re.compile(r"[^\W\d]\w*")
 _NOT_LINE_FEED = re.compile(r"[^\n]")
 
@@ -42,3 +46,23 @@ def covered(text: str, head: str = "", tail: str = "") -> str:
     """Blanks in the shape of `text`, which start with `head` and end with `tail`."""
     blanks = _NOT_LINE_FEED.sub(" ", text)
     return head + blanks[len(head) : len(blanks) - len(tail)] + tail
+
+
+def end_of_logical_line(code: str, start: int) -> int:
+    """The offset after the first line feed that is outside brackets and strings."""
+    depth = 0
+    for token in _TOKEN.finditer(code, start):
+        if token[0] == "\n" and depth <= 0:
+            return token.end()
+        depth += (token[0] in ("(", "[", "{")) - (token[0] in (")", "]", "}"))
+    return len(code)
+
+
+def longest_chain(code: str) -> int:
+    """The most characters of code between commas in one statement, which bounds the depth of its tree."""
+    code = re.sub(STRING_PATTERN + r"|#[^\n]*| +", "", code, flags=re.DOTALL)
+    longest = start = 0
+    while start < len(code):
+        end = end_of_logical_line(code, start)
+        longest, start = max(longest, *map(len, code[start:end].split(","))), end
+    return longest
