@@ -1,6 +1,6 @@
 # One process sees all the files, since a fix may lie in another file than its finding.
-- id: autograd-fix-check
-  name: autograd-fix (check)
+- id: autograd-fix
+  name: autograd-fix
   description: Report the in-place writes that break PyTorch's backward pass.
   entry: autograd-fix --force-exclude --minimal
   language: python
@@ -8,8 +8,8 @@
   require_serial: true
   minimum_pre_commit_version: "2.9.2"
 
-- id: autograd-fix
-  name: autograd-fix
+- id: autograd-fix-write
+  name: autograd-fix --write
   description: Repair the in-place writes that break PyTorch's backward pass.
   entry: autograd-fix --force-exclude --write
   args: [--minimal]
