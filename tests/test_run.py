@@ -118,19 +118,37 @@ def test_keep_going_collects_later_faults_and_survives_a_kill():
     assert "exit status 137" in done.stderr
 
 
-def test_error_that_a_launcher_catches_is_read_and_not_hidden():
-    program = """
-        def main():
-            weight = torch.ones(2, requires_grad=True)
-            weight -= 1  # write
+@pytest.mark.parametrize(
+    ("handler", "status"),
+    [("sys.exit(7)", 7), ("logging.exception(''); raise SystemExit(7)", 7), ("logging.exception('')", 0)],
+)
+def test_caught_error_is_a_fault_if_the_program_then_fails(handler, status):
+    program = f"""
+        import logging
+        weight = torch.ones(2, requires_grad=True)
         try:
-            main()
+            weight -= 1  # write
         except RuntimeError:
-            sys.exit(7)
+            {handler}
     """
     writes = save(program)
     findings, done = report("--exit-zero", "train.py")
-    assert (lines(findings), findings[0]["code"], done.returncode) == (writes, "AGF103", 7)
+    assert (lines(findings), done.returncode) == (writes if status else [], status)
+
+
+def test_fault_on_a_thread_stops_the_whole_program():
+    program = """
+        import threading
+        y = torch.ones(2, requires_grad=True).exp()
+        y += 1  # write
+        thread = threading.Thread(target=lambda: y.sum().backward())
+        thread.start()
+        thread.join()
+        open("weights", "w")
+    """
+    writes = save(program)
+    findings, done = report("train.py")
+    assert (lines(findings), done.returncode, os.path.exists("weights")) == (writes, 1, False)
 
 
 def test_steps_with_data_loader_workers():

@@ -601,7 +601,7 @@ def scripted_and_traced_modules():
     return gradients(model)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.filterwarnings("ignore:flex_attention", "ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("program", WORKING)
 def test_working_program_is_quiet_and_computes_the_same(program):
     torch.manual_seed(0)

@@ -13,6 +13,8 @@ import random, sys, torch
 sys.path.insert(0, {library!r})
 from model import head
 layer = torch.nn.Linear(4, 4)
+torch.autograd.functional.jacobian(layer, torch.ones(4), vectorize=True)
+torch.func.jacrev(layer)(torch.ones(4))
 for _ in range(2):
     head(layer(torch.randn(3, 4) * random.random())).pow(2).sum().backward()
 open(sys.argv[1], "w").write("new weights")

@@ -116,6 +116,7 @@ class Trace:
         block._faults[fault] = block._unraised[fault] = None
 
     def backward_ended(self) -> None:
+        __tracebackhide__ = True  # pytest
         block = self._innermost()
         if block._unraised and not block._keep_going:
             unraised, block._unraised = block._unraised, {}

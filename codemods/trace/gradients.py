@@ -67,14 +67,17 @@ def leaves(roots: Iterable[Any]) -> list[Tensor]:
     return found
 
 
+def _is_batched(tensor: Tensor | None) -> bool:
+    return tensor is not None and "Batched" in torch._C._dispatch_key_set(tensor)
+
+
 def record(undo: ExitStack, journal: Journal) -> None:
     def run_and_record(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         result = run(*args, **kwargs)
-        if torch._C._are_functorch_transforms_active():
-            return result
+        if torch._C._are_functorch_transforms_active() or any(map(_is_batched, args[1])):
+            return result  # its values cannot be read here, and count where they reach a later backward
         computed = [leaf.grad for leaf in leaves(args[0])] if kwargs.get("accumulate_grad") else result
-        batched = torch._C._functorch.is_legacy_batchedtensor
-        sketches = [sketch(grad) for grad in computed if grad is not None and not batched(grad)]
+        sketches = [sketch(grad) for grad in computed if grad is not None]
         process = f"{os.environ.get('RANK', '')} {multiprocessing.current_process().name}"
         journal.append("gradients", [process, sketches])
         return result

@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from autograd_fix.trace.faults import Fault
 
-Kind = Literal["started", "backward", "fault", "note", "stopped", "gradients"]
+Kind = Literal["started", "backward", "fault", "printed", "note", "stopped", "gradients"]
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,8 @@ class Journal:
         with contextlib.suppress(FileNotFoundError), path.open("a", encoding="ascii") as file:
             file.write(json.dumps([kind, value]) + "\n")
 
-    def read(self) -> Record:
+    def read(self, *, failed: bool) -> Record:
+        """An error that the program caught and printed is a fault only if the program then `failed`."""
         record = Record()
         for path in sorted(self.folder.glob("*.jsonl")):
             # What follows the last line feed is empty, or was cut short by a kill.
@@ -74,12 +75,12 @@ class Journal:
                     record.imported_torch = True
                 elif kind == "backward":
                     record.ran_backward = True
-                elif kind == "fault":
+                elif kind == "fault" or (kind == "printed" and failed):
                     record.faults.append(Fault.from_json(value))
                 elif kind == "stopped":
                     record.stopped_by.add(value)
                 elif kind == "gradients":
                     record.gradients.setdefault(value[0], []).append(value[1])
-                elif value not in record.notes:
+                elif kind == "note" and value not in record.notes:
                     record.notes.append(value)
         return record

@@ -126,7 +126,7 @@ def run(
         program.command, cwd=cwd, env=variables, stdin=stdin, stdout=stdout, stderr=stderr, close_fds=False
     )
     status = signals.wait_for(child)
-    return Outcome(status, journal.read(), bool(signals.received))
+    return Outcome(status, journal.read(failed=status != 0), bool(signals.received))
 
 
 def run_alone(program: Program, plan: Plan, signals: Signals, stdout: Stream) -> Outcome:
@@ -149,7 +149,7 @@ def run_as_rank(program: Program, plan: Plan, signals: Signals, stdout: Stream, 
         if time.monotonic() > deadline and (outcome.status != 0 or signals.received):
             break
         time.sleep(_POLL_SECONDS)
-    record = journal.read()
+    record = journal.read(failed=outcome.status != 0)
     shutil.rmtree(folder, ignore_errors=True)
     return Outcome(outcome.status, record, outcome.interrupted)
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import ctypes
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from autograd_fix.trace import gradients, interception
 from autograd_fix.trace.block import AutogradFault
@@ -53,7 +55,7 @@ class JournalListener:
             self._stop("fault", 1)
 
     def before_update(self) -> None:
-        if self._exit_code is not None:  # a bare `except` caught the stop, or it ended only a thread
+        if self._exit_code is not None:  # a bare `except` caught the stop
             raise Stop(self._exit_code)
 
     def stepped(self) -> None:
@@ -79,6 +81,8 @@ def on_fatal_error(undo: contextlib.ExitStack, read: Callable[[BaseException | N
         if not isinstance(arguments.exc_value, Stop):
             read(arguments.exc_value)
             thread_hook(arguments)
+        elif (main := threading.main_thread()).is_alive() and main.ident:
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(main.ident), ctypes.py_object(Stop))
 
     def run_and_read(process: BaseProcess) -> None:
         try:
@@ -91,6 +95,17 @@ def on_fatal_error(undo: contextlib.ExitStack, read: Callable[[BaseException | N
     interception.replace(undo, threading, "excepthook", end_thread)
     interception.replace(undo, BaseProcess, "run", run_and_read)
     undo.callback(lambda: read(getattr(sys, "last_value", None)))
+
+
+def on_printed_error(undo: contextlib.ExitStack, read: Callable[[BaseException | None], None]) -> None:
+    """Show `read` each exception that `logging` or `traceback` formats."""
+    initialise = traceback.TracebackException.__init__
+
+    def read_and_initialise(self: Any, exc_type: Any, exc_value: Any, *args: Any, **kwargs: Any) -> None:
+        read(exc_value)
+        initialise(self, exc_type, exc_value, *args, **kwargs)
+
+    interception.replace(undo, traceback.TracebackException, "__init__", read_and_initialise)
 
 
 def start(folder: str) -> None:
@@ -118,5 +133,10 @@ def start(folder: str) -> None:
             for fault in filter(None, faults):
                 listener.found(fault)
 
+        def read_printed(error: BaseException | None) -> None:
+            if fault := tracer.read_error(error):
+                journal.append("printed", fault.to_json())
+
         on_fatal_error(undo, read)
+        on_printed_error(undo, read_printed)
     journal.append("started")
