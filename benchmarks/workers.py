@@ -80,9 +80,8 @@ def main() -> int:
     first = runs[options.jobs[0]]
     print("jobs  wall s  of first   CPU s  peak MB")
     for jobs, run in runs.items():
-        print(
-            f"{jobs:4}  {run.wall:6.1f}  {run.wall / first.wall:8.2f}  {run.cpu:6.1f}  {run.peak_bytes >> 20:7}"
-        )
+        share = run.wall / first.wall
+        print(f"{jobs:4}  {run.wall:6.1f}  {share:8.2f}  {run.cpu:6.1f}  {run.peak_bytes >> 20:7}")
     is_same = len({run.output_digest for run in runs.values()}) == 1
     print("The output is the same." if is_same else "The output DIFFERS.")
     return int(not is_same)
