@@ -16,15 +16,27 @@ from autograd_fix.source.errors import SourceError
 
 def write_changes(engine: Engine, changes: Iterable[FileChange]) -> list[FileChange]:
     """Return the changes that were written. The others become problems in the engine's report."""
-    written = []
+    written: dict[Path, FileChange] = {}
+    abandoned: set[Path] = set()
     for change in changes:
+        if change.path in abandoned:
+            continue
         try:
             write_file(change.path, change.before, change.after)
+            written[change.path] = change
         except SourceError as problem:
-            engine.abandon(problem)
-        else:
-            written.append(change)
-    return written
+            abandoned |= engine.abandon(problem)
+            for path in abandoned & written.keys():
+                _restore(written.pop(path), engine)
+    return list(written.values())
+
+
+def _restore(change: FileChange, engine: Engine) -> None:
+    """Undo the half of a fix whose other half could not be written."""
+    try:
+        write_file(change.path, change.after, change.before)
+    except SourceError as problem:
+        engine.abandon(SourceError(change.path, f"holds only a part of a fix, as it {problem.cause}"))
 
 
 def write_file(path: Path, before: bytes, after: bytes) -> None:

@@ -45,6 +45,8 @@ class FileChange:
     after: bytes = field(repr=False)
     fixes: int
     """How many findings the change cures."""
+    partners: frozenset[Path] = frozenset()
+    """The other files that hold a part of one of these fixes."""
 
 
 def automatic_jobs(paths: Sequence[Path]) -> int:
@@ -99,15 +101,17 @@ class Engine:
             if pending:
                 self._inspect(pending, render="allowed")
                 pending = self._apply_round(pending)
-        for path in self._failures.keys() & self._changes.keys():
-            self.abandon(self._failures[path])
+        for problem in list(self._failures.values()):
+            self.abandon(problem)
         return [change for _, change in sorted(self._changes.items()) if change.before != change.after]
 
-    def abandon(self, problem: SourceError) -> None:
-        """Take back the change to a file that could not be written."""
+    def abandon(self, problem: SourceError) -> set[Path]:
+        """Take back the change to a file that failed, and to those that share a fix with it. Returns them."""
         path = problem.path
         self._failures[path] = problem
-        del self._changes[path]
+        change = self._changes.pop(path, None)
+        if change is None:
+            return set()
         self._replace(path, self._original_overlays.get(path))
         owners = {owner for (owner, _), paths in self._cured_at_first.items() if path in paths}
         self._stale |= ({path} | owners) & self._targets.keys()
@@ -116,6 +120,12 @@ class Engine:
         }
         if path in self._targets:
             self._targets[path] = self._original_targets[path]
+        abandoned = {path}
+        for partner in sorted(change.partners - self._failures.keys()):
+            abandoned |= self.abandon(
+                SourceError(partner, f"shares a fix with {path.name}, so it is left alone")
+            )
+        return abandoned
 
     def report(self) -> Report:
         """What is left to report in the workspace as it is now."""
@@ -178,6 +188,9 @@ class Engine:
             if path in self._targets:
                 self._move_line_ranges(path, changes)
         for (owner, index), touched in plan.applied.items():
+            for path in touched:
+                change = self._changes[path]
+                self._changes[path] = replace(change, partners=change.partners | (touched - {path}))
             if self._latest[owner] is self._first[owner]:
                 self._cured_at_first[owner, index] = touched
 

@@ -32,13 +32,27 @@ def _serve(connection: Any, parents_end: Any, overlays: dict[Path, Contents]) ->
             connection.send(method(workspace, *arguments))
 
 
+@contextlib.contextmanager
+def _ctrl_c_blocked() -> Iterator[None]:
+    """A worker inherits the block, so Ctrl-C cannot reach it before it has set its handler."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 class _Worker:
     def __init__(self, overlays: dict[Path, Contents]) -> None:
         # A fork saves the imports, but is only safe on Linux.
         context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
         self.connection, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs, self.connection, overlays), daemon=True)
-        self.process.start()
+        with _ctrl_c_blocked():
+            self.process.start()
         theirs.close()
         self.news: dict[Path, Contents | None] = {}
         self.queue: deque[int] = deque()

@@ -6,6 +6,7 @@ import pytest
 from samples import FAULTY, SPLIT, WORKING
 
 import autograd_fix.check
+from autograd_fix.cli import writing
 from autograd_fix.engine import MAX_ROUNDS, Engine, Target
 from autograd_fix.findings import Edit, FileReport, Finding, Fix, Place, Span, TracedFault
 from autograd_fix.options import Options
@@ -31,7 +32,7 @@ def lines_matching(pattern, text):
 def fix(tmp_path, monkeypatch):
     """Fix `files` with a `script(path, text, traced)` of findings. Gives the texts and the last report."""
 
-    def run(files, script, *, named=None, second_look=False, **target):
+    def run(files, script, *, named=None, second_look=False, write=False, **target):
         class ScriptedChecker:
             def __init__(self, project, options):
                 self.project = project
@@ -50,7 +51,8 @@ def fix(tmp_path, monkeypatch):
         with Engine(
             [Target(tmp_path / name, Scope(tmp_path), **target) for name in named or files]
         ) as engine:
-            changed = {change.path.name: change.after.decode() for change in engine.fix()}
+            changes = writing.write_changes(engine, engine.fix()) if write else engine.fix()
+            changed = {change.path.name: change.after.decode() for change in changes}
             return files | changed, engine.report()
 
     return run
@@ -89,6 +91,19 @@ def test_a_fix_is_dropped_whole_if_one_of_its_files_would_not_parse(fix):
     texts, report = fix({"a.py": "a\na\n", "b.py": "b\n"}, script)
     assert texts == {"a.py": "a\ny\n", "b.py": "b\n"}
     assert [(each.path.name, "would not parse" in each.cause) for each in report.problems] == [("b.py", True)]
+
+
+@pytest.mark.parametrize("locked", ["a.py", "b.py"])
+def test_a_fix_in_two_files_is_not_written_in_part(fix, tmp_path, locked):
+    def script(path, text, _):
+        (tmp_path / locked).chmod(0o444)
+        if text == "a\n":
+            yield finding(path, 1, edit(path, 1, 1, 2, "x"), edit(path.with_name("b.py"), 1, 1, 2, "y"))
+
+    files = {"a.py": "a\n", "b.py": "b\n"}
+    texts, report = fix(files, script, write=True)
+    assert texts == files == {name: (tmp_path / name).read_text() for name in files}
+    assert (len(report.findings), len(report.problems)) == (1, 2)
 
 
 def test_only_named_files_and_allowed_fixes_are_applied(fix):
