@@ -1,0 +1,1 @@
+"""Autograd on paper: runs the program abstractly, outward from its writes. See docs/architecture.md."""

@@ -1,0 +1,98 @@
+"""Finds, from a file's text, the units that are worth running."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from autograd_fix import facts
+from autograd_fix.analysis import modes, syntax
+from autograd_fix.analysis.modules import WRITE_HINT, Module, Unit
+
+TRAINS = re.compile(r"[._]backward\(|autograd\.grad\(|\bgrad\(|register_forward_(?:pre_)?hook\(")
+_TENSOR_HINT = re.compile(
+    r"\.(?:norm|sigmoid|softmax|tanh|relu|backward|detach|unsqueeze)\(|keepdim=|[a-z]_\("
+)
+_CONTAINERS = (ast.List, ast.Tuple, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.JoinedStr)
+_WORD_BEFORE = re.compile(r"\w*$")
+
+
+def is_relevant(module: Module, assume_tensors: bool) -> bool:
+    """Other files are judged only where the program's own training runs through them."""
+    return (
+        assume_tensors
+        or module.uses_torch
+        or (module.is_excerpt and _TENSOR_HINT.search(module.code) is not None)
+    )
+
+
+def units(module: Module) -> list[Unit]:
+    found: dict[Unit, None] = {}
+    for match, around in module.matches(WRITE_HINT):
+        statement = around[-1].statement
+        unit = module.unit_at(statement.lineno)
+        if unit not in found and _is_candidate(module, match, statement):
+            if not any(modes.is_kernel(position.statement) for position in around):
+                found[unit] = None
+    return list(found)
+
+
+def _is_candidate(module: Module, match: re.Match[str], statement: ast.stmt) -> bool:
+    text = match[0]
+    if text == "=":
+        return isinstance(statement, ast.AugAssign) and not _is_plain(statement.value)
+    if text[0] == "]":
+        targets = statement.targets if isinstance(statement, ast.Assign) else []
+        items = (node for target in targets for node in ast.walk(target) if isinstance(node, ast.Subscript))
+        return any(
+            isinstance(item.ctx, ast.Store) and not _is_plain(item.slice, ast.Tuple, ast.List)
+            for item in items
+        )
+    if text == "_(":
+        word = _WORD_BEFORE.search(module.code, max(0, match.start() - 40), match.start())
+        name = f"{word[0] if word else ''}_"
+        op = facts.op(f"Tensor.{name}") or facts.op(f"torch.nn.functional.{name}")
+        return (
+            op is not None and bool(op.writes) and module.code[match.start() - len(name) - 4 :][:5] != "init."
+        )
+    if text.startswith("True"):
+        return any(
+            _may_take_flag(module, node) for node in _own_nodes(statement) if isinstance(node, ast.Call)
+        )
+    if text.startswith("out"):
+        return any(isinstance(node, ast.keyword) and node.arg == "out" for node in _own_nodes(statement))
+    if text == "inplace":
+        return (
+            re.match(r"""\w*["']?\]?\s*(?::[^=\n]*=|[:=,])\s*True""", module.code[match.end() :][:60])
+            is not None
+        )
+    if text in ("backward(", "_hook("):
+        return TRAINS.search(module.code, max(0, match.start() - 30), match.end()) is not None
+    return not text.startswith((".load_state", ".step", ".grad")) or text == ".step(" or text == ".grad("
+
+
+def _is_plain(node: ast.expr, *except_for: type[ast.expr]) -> bool:
+    """A string or a container, which is no tensor's operand or index."""
+    is_text = isinstance(node, ast.Constant) and isinstance(node.value, str | bytes)
+    return is_text or (isinstance(node, _CONTAINERS) and not isinstance(node, except_for))
+
+
+def _own_nodes(statement: ast.stmt) -> list[ast.AST]:
+    heads = (
+        node for node in ast.iter_child_nodes(statement) if not isinstance(node, ast.stmt | ast.ExceptHandler)
+    )
+    return [inner for head in heads for inner in ast.walk(head)]
+
+
+def _may_take_flag(module: Module, call: ast.Call) -> bool:
+    if not any(syntax.is_true(argument) for argument in call.args):
+        return False
+    name = syntax.last_name(call)
+    for statement in module.bindings.get(name, ()) if isinstance(call.func, ast.Name) else ():
+        if isinstance(statement, ast.ImportFrom):
+            name = next(alias.name for alias in statement.names if (alias.asname or alias.name) == name)
+            break
+        return "inplace" in module.text_of(statement) or isinstance(statement, ast.Assign)
+    layer = facts.layer(name)
+    op = facts.op(f"torch.nn.functional.{name}") if layer is None else layer.call
+    return op is not None and op.inplace_flag is not None

@@ -1,0 +1,163 @@
+"""Calls to what the project imports: torch, NumPy, and libraries that we know nothing of."""
+
+from __future__ import annotations
+
+import sys
+
+from autograd_fix import facts
+from autograd_fix.analysis import builtin, graph, layers, modes, ops, training, unknown, views
+from autograd_fix.analysis.frames import Located
+from autograd_fix.analysis.machine import Machine
+from autograd_fix.analysis.operands import dtype_of
+from autograd_fix.analysis.references import keep, read_all, tensors_inside
+from autograd_fix.analysis.tensors import Data, Grad, Kind, Origin
+from autograd_fix.analysis.values import (
+    NONE,
+    Arguments,
+    Const,
+    External,
+    Instance,
+    Partial,
+    Scalar,
+    Truth,
+    Value,
+    constant,
+)
+
+_ARRAY_LIBRARIES = ("numpy", "scipy", "pandas", "cv2", "sklearn", "skimage", "jax", "cupy", "tensorflow")
+_WRAPS_A_MODEL = frozenset({
+    "compile", "script", "weight_norm", "spectral_norm", "convert_sync_batchnorm", "trace",
+})  # fmt: skip
+_OF_NUMBERS = ("torch.Size", "torch.device", "torch.finfo", "torch.iinfo", "torch.cuda.", "torch.jit.is_")
+
+
+def call(m: Machine, callee: External, arguments: Arguments, at: Located) -> Value:
+    name = callee.name
+    library = name.partition(".")[0]
+    if library in ("torch", "einops"):
+        return _torch(m, name, arguments, at)
+    if (handler := builtin.HANDLERS.get(name)) is not None:
+        return handler(m, arguments, at)
+    if library in _ARRAY_LIBRARIES:
+        return _array(m, name, arguments, at)
+    if name in builtin.PLAIN or library in builtin.PLAIN_MODULES:
+        unknown.look_at(m, arguments.everything(), at)
+        return Scalar()
+    if name.rpartition(".")[2][:1].isupper():
+        return _construct(m, arguments, at)
+    if library == name or library in sys.stdlib_module_names:
+        return unknown.entangle(m, arguments, at)
+    return unknown.call(m, None, arguments, at)
+
+
+def _construct(m: Machine, arguments: Arguments, at: Located) -> Value:
+    first = arguments.values[0] if arguments.values else None
+    given = [] if first is None or isinstance(first, Instance | Data) else tensors_inside(m, [first])
+    if any(data.base.is_parameter for _, data in given):
+        return _native(m, layers.OPTIMIZER, arguments, at)
+    if any(
+        data.kind is Kind.TENSOR and not data.base.is_parameter
+        for _, data in tensors_inside(m, arguments.everything())
+    ):
+        return unknown.entangle(m, arguments, at)
+    return unknown.call(m, None, arguments, at)
+
+
+def _native(m: Machine, native: str, arguments: Arguments, at: Located) -> Instance:
+    instance = Instance(m.path, None, native)
+    layers.initialise(m, instance, arguments, at)
+    if native == layers.OPTIMIZER:
+        keep(m, [instance], at)
+    return instance
+
+
+def _array(m: Machine, name: str, arguments: Arguments, at: Located) -> Value:
+    given = read_all(m, arguments.everything(), at)
+    is_view = name.rpartition(".")[2].startswith(("as", "reshape", "squeeze", "transpose", "expand", "ravel"))
+    if is_view and given:
+        return views.detached(views.loose(m, given[0][1], Kind.ARRAY))
+    return m.fresh(Kind.ARRAY, Grad.NO)
+
+
+def _torch(m: Machine, name: str, arguments: Arguments, at: Located) -> Value:
+    last = name.rpartition(".")[2]
+    first = arguments.values[0] if arguments.values else None
+    special = _autograd(m, name, last, arguments, at)
+    if special is not None:
+        return special
+    op_name = name.removeprefix("torch.") if name.startswith("torch.Tensor.") else name
+    op_name = op_name.replace("torch.functional.", "torch.")
+    if (op := facts.op(op_name)) is not None:
+        return ops.apply(m, op_name, op, arguments, at)
+    if last in ("Parameter", "Variable", "Buffer"):
+        return _wrap(m, last, arguments, at)
+    if last in _WRAPS_A_MODEL:
+        return first or Partial(External("torch.compile"), Arguments())
+    native = layers.native_name(name)
+    if native.startswith(layers.NATIVE_PREFIXES) and last[:1].isupper():
+        return _native(m, native, arguments, at)
+    if last.endswith("Tensor") and last[:1].isupper():
+        data = m.fresh(Kind.TENSOR, Grad.NO)
+        data.dtype, data.base.fresh = dtype_of(External(name)), True
+        keep(
+            m,
+            [value for value in arguments.values if isinstance(value, Data) and value.kind is Kind.TENSOR],
+            at,
+        )
+        return data
+    if (name.startswith(_OF_NUMBERS) and not last[:1].isupper()) or name in _OF_NUMBERS:
+        return Scalar()
+    if name.startswith("torch.utils.data") or last == "load":
+        keep(m, arguments.everything(), at)
+        return m.fresh(Kind.UNKNOWN, Grad.NO)
+    return unknown.entangle(m, arguments, at) if first is not None else unknown.call(m, None, arguments, at)
+
+
+def _autograd(m: Machine, name: str, last: str, arguments: Arguments, at: Located) -> Value | None:
+    first = arguments.values[0] if arguments.values else None
+    if (mode := modes.from_call(name, arguments)) is not None:
+        if last == "set_grad_enabled" and unknown.is_dropped(m, at) and m.path == m.frame.live:
+            m.recording = bool(mode.grad)
+        return mode
+    if name == "torch.autograd.grad":
+        return training.grad(m, arguments, at)
+    if name in ("torch.autograd.backward", "torch.Tensor.backward"):
+        return training.backward(m, arguments.get(0, "tensors") or NONE, arguments.tail(), at)
+    if last in ("is_grad_enabled", "is_inference_mode_enabled"):
+        holds = m.decide("is_grad_enabled")
+        m.excused.append(m.guards.negate(holds))
+        return Truth(holds if last == "is_grad_enabled" else m.guards.negate(holds))
+    if last == "is_tensor" and first is not None:
+        return builtin.is_instance(m, Arguments([first, External("torch.Tensor")]), at)
+    if last == "checkpoint" and first is not None:
+        rest = arguments.tail()
+        rest.keywords = {key: value for key, value in rest.keywords.items() if "reentrant" not in key}
+        return m.call(first, rest, at)
+    if last == "checkpoint_sequential" and len(arguments.values) > 2:
+        return m.call(arguments.values[0], Arguments([arguments.values[2]]), at)
+    if name == "torch.jit.annotate":
+        return arguments.get(1)
+    if name in ("torch.save", "torch._assert") or last.startswith("clip_grad"):
+        unknown.look_at(m, arguments.everything(), at)
+        return m.fresh(Kind.TENSOR, Grad.NO)
+    return None
+
+
+def _wrap(m: Machine, kind: str, arguments: Arguments, at: Located) -> Value:
+    source = arguments.get(0, "data") or m.fresh(Kind.TENSOR, Grad.NO)
+    wanted = constant(arguments.get(1, "requires_grad") or Const(kind == "Parameter"))
+
+    def wrapped(value: Value) -> Value:
+        if not isinstance(value, Data):
+            return m.fresh(Kind.TENSOR)
+        data = views.detached(views.loose(m, value, Kind.TENSOR))
+        data.is_view, data.untracked, data.base.history = False, False, ()
+        if kind != "Variable":
+            data.storage.origin = Origin.STATE
+            data.base.is_parameter = kind == "Parameter"
+        data.detached = False
+        if wanted is not False:
+            graph.make_leaf(m, data, at, Grad.YES if wanted is True else Grad.MAYBE)
+        return data
+
+    return m.each(source, wrapped)

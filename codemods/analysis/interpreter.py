@@ -1,0 +1,64 @@
+"""Ties the machine to the code that evaluates each kind of node."""
+
+from __future__ import annotations
+
+import ast
+
+from autograd_fix.analysis import assignments, calls, classes, functions, names
+from autograd_fix.analysis.expressions import EVALUATORS
+from autograd_fix.analysis.frames import Located
+from autograd_fix.analysis.machine import Machine, TooComplexError
+from autograd_fix.analysis.modules import Unit
+from autograd_fix.analysis.statements import EXECUTORS
+from autograd_fix.analysis.values import Arguments, Class, Value
+
+_HARD_LIMIT = 6
+"""In budgets: calls that must be followed may overrun the budget, but not without end."""
+_GUARD_WORK = 200_000
+_GUARD_WORK_PER_STATEMENT = 100
+
+
+class Interpreter(Machine):
+    _statements = 0
+
+    def evaluate(self, node: ast.expr) -> Value:
+        evaluator = EVALUATORS.get(type(node))
+        return self.lost() if evaluator is None else evaluator(self, node)
+
+    def execute(self, block: list[ast.stmt]) -> None:
+        frame = self.frame
+        for statement in block:
+            if not self.path:
+                return
+            self._statements += 1
+            self.steps += frame.depth > 1 or len(self.loops) > 2
+            if not self._statements % 32:
+                self._check_budget()
+            executor = EXECUTORS.get(type(statement))
+            if executor is not None:
+                frame.statement = statement
+                executor(self, statement)
+
+    def _check_budget(self) -> None:
+        allowed_work = _GUARD_WORK + _GUARD_WORK_PER_STATEMENT * self._statements
+        if self.steps > _HARD_LIMIT * self.plan.budget or self.guards.work > allowed_work:
+            raise TooComplexError
+
+    def call(self, callee: Value, arguments: Arguments, node: Located) -> Value:
+        return calls.call(self, callee, arguments, node)
+
+    def attribute(self, owner: Value, name: str, node: Located) -> Value:
+        return calls.attribute(self, owner, name, node)
+
+    def assign(self, target: ast.expr, value: Value) -> None:
+        assignments.assign(self, target, value)
+
+    def guess_call(self, method: Unit, arguments: Arguments, node: Located) -> None:
+        cls = names.definition(self, method.module, method.classes[-1])
+        if self.guessing or method.function is None or not isinstance(cls, Class):
+            return
+        self.guessing += 1
+        instance = classes.instantiate(self, cls, Arguments(more_keywords=self.fresh()), node)
+        function = classes.function_of(self, cls, method.function)
+        functions.call(self, function, arguments.after(instance), node, needed=True)
+        self.guessing -= 1

@@ -1,0 +1,229 @@
+"""Torch's own classes: layers, containers of layers, wrappers, optimizers and distributions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from autograd_fix import facts
+from autograd_fix.analysis import containers, graph, ops, unknown
+from autograd_fix.analysis.frames import Located
+from autograd_fix.analysis.iteration import turns
+from autograd_fix.analysis.machine import Machine
+from autograd_fix.analysis.tensors import Data, Grad, Kind, Origin
+from autograd_fix.analysis.values import (
+    NONE,
+    Arguments,
+    Const,
+    Flag,
+    Instance,
+    Items,
+    Method,
+    Scalar,
+    Table,
+    Value,
+    options,
+)
+
+NATIVE_PREFIXES = ("nn.", "optim.", "distributions.", "autograd.")
+FUNCTION, OPTIMIZER = "autograd.Function", "optim.Optimizer"
+REPLICA = "nn.DistributedDataParallel"
+_SEQUENCES = ("nn.Sequential", "nn.ModuleList", "nn.ParameterList")
+_MAPPINGS = ("nn.ModuleDict", "nn.ParameterDict")
+_WRAPPERS = ("nn.DataParallel", REPLICA)
+_STATISTICS = ("running_mean", "running_var")
+_WEIGHT = re.compile(r"(in_proj_)?weight(_[ih]h(_l\d)?)?$")
+_MODULE_METHODS = frozenset({
+    "parameters", "named_parameters", "buffers", "named_buffers", "modules", "named_modules", "children",
+    "named_children", "state_dict", "load_state_dict", "zero_grad", "requires_grad_", "apply", "forward",
+    "register_buffer", "register_parameter", "add_module", "register_module", "register_forward_hook",
+    "register_forward_pre_hook", "get_submodule", "train", "eval", "to", "cuda", "cpu", "half", "float",
+    "double", "bfloat16", "type", "share_memory", "__init__", "__call__", "manual_backward", "optimizers",
+})  # fmt: skip
+CONTAINER_METHODS = frozenset(
+    {"append", "extend", "insert", "pop", "update", "items", "values", "keys", "get"}
+)
+
+
+def native_name(dotted: str) -> str:
+    """One name for each of torch's classes, whichever way it was imported."""
+    parts = dotted.split(".")
+    if parts[0] != "torch" or len(parts) < 3 or not parts[-1][0].isupper():
+        return dotted
+    if parts[1] == "optim" and "lr_scheduler" not in parts and "swa_utils" not in parts:
+        return OPTIMIZER
+    if parts[1] == "autograd" and parts[-1].endswith("Function"):
+        return FUNCTION
+    if parts[1] == "jit" and parts[-1] == "ScriptModule":
+        return "nn.Module"
+    return f"{parts[1]}.{parts[-1]}" if parts[1] in ("nn", "distributions") else dotted
+
+
+def is_module(instance: Instance) -> bool:
+    return instance.native is not None and instance.native.startswith("nn.")
+
+
+def layer_type(instance: Instance) -> facts.LayerType | None:
+    return facts.layer(instance.native[3:]) if instance.native and is_module(instance) else None
+
+
+def initialise(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> None:
+    native = instance.native or ""
+    first = arguments.values[0] if arguments.values else None
+    if native in _MAPPINGS or (native == "nn.Sequential" and isinstance(first, Table)):
+        instance.children = containers.fill(m, Table(instance.born), arguments, at)
+    elif native in _SEQUENCES:
+        instance.children = children = m.sequence(arguments.values if native == "nn.Sequential" else [])
+        more = arguments.more_values if native == "nn.Sequential" else first
+        if more is not None and more is not NONE:
+            containers.extend(m, children, more, at)
+    elif native in _WRAPPERS:
+        instance.put("module", arguments.get(0, "module") or m.fresh())
+        for name in ("broadcast_buffers", "forward_sync_buffers"):
+            instance.put(name, arguments.keywords.get(name, Const(True)))
+    elif native == OPTIMIZER:
+        instance.children = m.sequence([arguments.get(0, "params") or m.fresh()])
+    elif native.startswith("distributions."):
+        found = facts.distribution(native.partition(".")[2])
+        names = [*(found.init_params if found else ()), *map(str, range(len(arguments.values)))]
+        instance.children = m.table(dict(zip(names, arguments.values, strict=False)) | arguments.keywords)
+    elif (kind := layer_type(instance)) is not None:
+        _initialise_layer(m, instance, kind, arguments, at)
+    if instance.children is not None:
+        instance.adopt(instance.children)
+
+
+def _initialise_layer(
+    m: Machine, instance: Instance, kind: facts.LayerType, arguments: Arguments, at: Located
+) -> None:
+    instance.built_at = m.spot(at)
+    position = None if kind.call is None else kind.call.inplace_flag
+    if position is None:
+        return
+    setting = arguments.get(position, "inplace")
+    if setting is None:
+        setting = Const(False) if arguments.more_keywords is None else Scalar()
+    setting = ops.as_flag(m, setting, arguments.nodes.get(position), at)
+    instance.put("inplace", setting)
+    m.flags_built += [option for option in options(setting) if isinstance(option, Flag)]
+
+
+def weights(m: Machine, instance: Instance, at: Located) -> Data | None:
+    """One tensor stands for all the weights of one of torch's layers."""
+    kind = layer_type(instance)
+    if kind is None or not kind.has_weights:
+        return None
+    found = instance.attributes.get("weight")
+    if not isinstance(found, Data):
+        found = instance.attributes["weight"] = graph.parameter(m, at)
+        if found.node is not None and instance.built_at is not None:
+            found.node.spot = instance.built_at
+    return found
+
+
+def attribute(m: Machine, instance: Instance, name: str, at: Located) -> Value | None:
+    native, children = instance.native or "", instance.children
+    if native.startswith("distributions.") and isinstance(children, Table):
+        is_method = name in ("log_prob", "sample", "rsample", "entropy", "cdf", "icdf")
+        return Method(instance, name) if is_method else unknown.entangle(m, Arguments([children]), at)
+    if native == OPTIMIZER and name in ("step", "zero_grad", "add_param_group", "__init__"):
+        return Method(instance, name)
+    if not is_module(instance):
+        return None
+    if name in _MODULE_METHODS or (children is not None and name in CONTAINER_METHODS):
+        return Method(instance, name)
+    if isinstance(children, Table) and name in children.entries:
+        return children.entries[name]
+    if name == "training":
+        return Scalar()
+    kind = layer_type(instance)
+    if kind is not None and kind.has_weights and (_WEIGHT.match(name) or name == "bias"):
+        weight = weights(m, instance, at)
+        return weight if name != "bias" or weight is None else graph.parameter(m, at, weight.grad)
+    if kind is not None and name in _STATISTICS:
+        return m.fresh(Kind.TENSOR, Grad.NO, Origin.STATE)
+    return Scalar() if kind is not None and name in kind.init_params else None
+
+
+def forward(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
+    """The `forward` that torch defines."""
+    native, kind = instance.native, layer_type(instance)
+    if native == "nn.Sequential" and instance.children is not None and arguments.values:
+        return _in_sequence(m, instance, arguments, at)
+    if native in _WRAPPERS and "module" in instance.attributes:
+        result = m.call(instance.attributes["module"], arguments, at)
+        if native == REPLICA and m.recording:
+            m.replica_calls.append((instance, m.spot(at), result))
+        return result
+    if kind is None or kind.call is None or native == "nn.Module":
+        stand_in = m.attribute(instance, "__forward__", at)
+        return unknown.call(m, stand_in if isinstance(stand_in, Data) else None, arguments, at)
+    call = ops.prepare(m, native or "", kind.call, arguments, at, weights(m, instance, at))
+    setting = instance.attributes.get("inplace") if kind.call.inplace_flag is not None else None
+    return ops.compute(m, call) if setting is None else ops.with_flag(m, call, setting)
+
+
+def children_of(m: Machine, instance: Instance, at: Located) -> Value:
+    children = instance.children
+    if isinstance(children, Table):
+        return containers.table_method(m, children, "values", Arguments(), at)
+    return children or m.sequence([])
+
+
+def _in_sequence(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
+    path, value, nodes = m.path, arguments.values[0], arguments.nodes
+    steps = turns(m, children_of(m, instance, at), at).items
+    key = m.frame.key
+    for number, (guard, child) in enumerate(steps):
+        if guard:
+            m.path, m.frame.key = guard, hash((key, number))
+            result = m.call(child, Arguments([m.narrow(value)], nodes=nodes), at)
+            # Only the first layer is handed what the call's argument spells.
+            nodes = nodes if result is value else {}
+            value = m.overlay(value, result, path)
+    m.path, m.frame.key = path, key
+    return value
+
+
+def with_hooks(
+    m: Machine, instance: Instance, arguments: Arguments, at: Located, run: Callable[[Arguments], Value]
+) -> Value:
+    if not instance.hooks:
+        return run(arguments)
+    inputs = m.sequence(arguments.values, "tuple")
+    _run_hooks(m, instance, "register_forward_pre_hook", [instance, inputs], at)
+    result = run(arguments)
+    return _run_hooks(m, instance, "register_forward_hook", [instance, inputs, result], at)
+
+
+def _run_hooks(m: Machine, instance: Instance, kind: str, values: list[Value], at: Located) -> Value:
+    path = m.path
+    for registered, guard, hook in instance.hooks:
+        m.path = m.guards.both(path, guard)
+        if registered == kind and m.path:
+            if isinstance(hook, Data):
+                unknown.entangle(m, Arguments(values[1:]), at)
+                continue
+            m.frame.allowance += 2
+            given = m.call(hook, Arguments(list(values)), at)
+            m.frame.allowance -= 2
+            given = m.each(given, lambda option: values[-1] if option is NONE else option)
+            values[-1] = m.overlay(values[-1], given, path)
+    m.path = path
+    return values[-1]
+
+
+def sliced(m: Machine, instance: Instance, index: Value, at: Located) -> Value:
+    """`layers[0]`, `layers[:4]` and `layers["name"]`."""
+    children = instance.children
+    if isinstance(children, Table) and instance.native != "nn.Sequential":
+        return containers.value_at(m, children, index, None, at)
+    items = children_of(m, instance, at)
+    assert isinstance(items, Items)
+    found = containers.item_at(m, items, index, at)
+    if not (isinstance(index, containers.Slice) and isinstance(found, Items) and is_module(instance)):
+        return found
+    part = Instance(m.path, None, instance.native)
+    part.children = found
+    part.adopt(found)
+    return part

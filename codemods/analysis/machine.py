@@ -1,0 +1,251 @@
+"""The state of one abstract run.
+
+Both arms of a branch run in turn against the same variables. A store on some paths leaves a
+`Choice` behind, and a load narrows it to the paths that are running.
+"""
+
+from __future__ import annotations
+
+import ast
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from autograd_fix.analysis.frames import Frame, Located, Loop, Spot
+from autograd_fix.analysis.guards import ALWAYS, NEVER, Guard, Guards
+from autograd_fix.analysis.modules import Module, Unit
+from autograd_fix.analysis.program import Program
+from autograd_fix.analysis.tape import Backward, Fault, Save, Write
+from autograd_fix.analysis.tensors import Base, Data, Grad, Kind, Origin, Storage
+from autograd_fix.analysis.values import (
+    Arguments,
+    Choice,
+    Const,
+    Flag,
+    Instance,
+    Items,
+    Mode,
+    Scalar,
+    Table,
+    Value,
+)
+
+_MAX_OPTIONS = 24
+
+
+class TooComplexError(Exception):
+    """The run has used up its budget."""
+
+
+@dataclass
+class Plan:
+    """Which calls a run follows. The others are assumed harmless until a write depends on one."""
+
+    subject: Path | None
+    """The file whose writes are being judged."""
+    demanded: set[int] = field(default_factory=set)
+    tensor_owners: set[ast.AST] = field(default_factory=set)
+    """Item writes whose owner an earlier run showed, too late, to be a tensor."""
+    duck_typed: dict[str, list[Unit]] = field(default_factory=dict)
+    """Methods under study, by name: a call of that name on an unknown object may be a call to them."""
+    allowance: int = 0
+    budget: int = 1500
+    """How many statements of callees may run."""
+    trains: bool = False
+    assume_tensors: bool = False
+
+
+class Context:
+    """What the runs of one check share. It must not outlive the trees that it refers to."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.definitions: dict[ast.AST, Value] = {}
+        self.names: dict[tuple[Module, str], Value] = {}
+        self.modes: dict[ast.AST, Mode] = {}
+
+
+class Machine(ABC):
+    def __init__(self, context: Context, plan: Plan, module: Module) -> None:
+        self.context = context
+        self.plan = plan
+        self.guards = Guards()
+        self.path: Guard = ALWAYS
+        self.frame = Frame(module, ALWAYS)
+        self.module_frames = {module: self.frame}
+        self.loops: list[Loop] = []
+        self.clock = 1
+        self.steps = 0
+        self.exhausted = False
+        self.recording = True
+        self.autocast = False
+        self.constructing = 0
+        self.guessing = 0
+        self.in_function_backward = False
+        self.assumed: Guard = ALWAYS
+        """The settings are as the code shows them."""
+        self.excused: list[Guard] = []
+        """Paths on which the author asked for in-place work, or tested that there is no gradient."""
+        self.decisions: dict[object, tuple[Guard, object]] = {}
+        self.picks: dict[tuple[Value, object, int], list[Guard]] = {}
+        self.writes: list[Write] = []
+        self.other_kinds: dict[ast.AST, set[Kind]] = {}
+        """Sites that were seen to write a number or a container."""
+        self.undecided: list[tuple[ast.AST, Base]] = []
+        self.overwritten: list[Save] = []
+        self.faults: list[Fault] = []
+        self.backwards: list[Backward] = []
+        self.blind_steps: list[tuple[int, Spot]] = []
+        """Steps of optimizers whose parameters are out of sight."""
+        self.model_calls: list[tuple[int, Data]] = []
+        self.replica_calls: list[tuple[Instance, Spot, Value]] = []
+        self.flag_obstacles: dict[ast.AST, str] = {}
+        self.flags_built: list[Flag] = []
+        """The flags that reached one of torch's layers."""
+        self.called: set[ast.AST] = set()
+        self.closures: list[Value] = []
+
+    @abstractmethod
+    def evaluate(self, node: ast.expr) -> Value: ...
+
+    @abstractmethod
+    def execute(self, block: list[ast.stmt]) -> None: ...
+
+    @abstractmethod
+    def call(self, callee: Value, arguments: Arguments, node: Located) -> Value: ...
+
+    @abstractmethod
+    def attribute(self, owner: Value, name: str, node: Located) -> Value: ...
+
+    @abstractmethod
+    def assign(self, target: ast.expr, value: Value) -> None: ...
+
+    @abstractmethod
+    def guess_call(self, method: Unit, arguments: Arguments, node: Located) -> None:
+        """Run a method that an unknown object may have. Its writes count for safety alone."""
+
+    def tick(self) -> int:
+        self.clock += 1
+        return self.clock
+
+    def spot(self, node: Located) -> Spot:
+        return Spot(self.frame, node)
+
+    def fresh(
+        self, kind: Kind = Kind.UNKNOWN, grad: Grad = Grad.MAYBE, origin: Origin = Origin.LOCAL
+    ) -> Data:
+        self.clock = now = self.clock + 1
+        data = Data(Storage(), Base(kind, now), now)
+        data.grad = grad
+        if origin is not Origin.LOCAL:
+            data.storage.origin = origin
+        return data
+
+    def lost(self) -> Data:
+        return self.fresh(origin=Origin.LOST)
+
+    def sequence(self, values: Iterable[Value], type_name: str = "list") -> Items:
+        items = Items(self.path, type_name)
+        items.since = self.tick()
+        for value in values:
+            items.add(self.path, value)
+        return items
+
+    def table(self, entries: dict[str, Value]) -> Table:
+        table = Table(self.path)
+        for key, value in entries.items():
+            table.put(key, value)
+        return table
+
+    def flag(self, node: ast.expr) -> Flag:
+        return Flag(self.frame.module, node, self.frame.module.path == self.plan.subject)
+
+    def decide(self, key: object, about: object = None) -> Guard:
+        """The same question gets the same answer. `about` keeps the objects alive whose ids are in `key`."""
+        if key not in self.decisions:
+            self.decisions[key] = (self.guards.decision(), about)
+        return self.decisions[key][0]
+
+    def alternatives(self, value: Value) -> list[tuple[Guard, Value]]:
+        """What it may be on the paths that are running."""
+        path = self.path
+        if type(value) is not Choice:
+            return [(path, value)]
+        both = self.guards.both
+        return [(guard, option) for when, option in value.options if (guard := both(when, path))]
+
+    def tensors(self, value: Value) -> list[tuple[Guard, Data]]:
+        if type(value) is Data:
+            return [(self.path, value)]
+        return [(guard, option) for guard, option in self.alternatives(value) if type(option) is Data]
+
+    def narrow(self, value: Value) -> Value:
+        if type(value) is not Choice:
+            return value
+        left = self.alternatives(value)
+        if len(left) == len(value.options):
+            return value
+        return Scalar() if not left else left[0][1] if len(left) == 1 else Choice(left)
+
+    def each(self, value: Value, action: Callable[[Value], Value]) -> Value:
+        """Run an action on each alternative, on that alternative's paths."""
+        if type(value) is not Choice:
+            return action(value)
+        path, results = self.path, []
+        for self.path, option in self.alternatives(value):
+            results.append((self.path, action(option)))
+        self.path = path
+        return self.join(results)
+
+    def join(self, options: Iterable[tuple[Guard, Value]]) -> Value:
+        merged: dict[object, tuple[Guard, Value]] = {}
+        for guard, value in options:
+            for inner, option in value.options if type(value) is Choice else ((ALWAYS, value),):
+                if when := self.guards.both(guard, inner):
+                    key = _identity(option)
+                    if key in merged:
+                        before, other = merged[key]
+                        when = self.guards.either(before, when)
+                        if key is Scalar and other is not option and not _is_same_number(other, option):
+                            option = Scalar()
+                    merged[key] = (when, option)
+        found = list(merged.values())
+        if len(found) > _MAX_OPTIONS:
+            found = self._give_up_on(found)
+        return Scalar() if not found else found[0][1] if len(found) == 1 else Choice(found)
+
+    def _give_up_on(self, options: list[tuple[Guard, Value]]) -> list[tuple[Guard, Value]]:
+        from autograd_fix.analysis.references import lose
+
+        kept, anywhere = options[: _MAX_OPTIONS // 3], NEVER
+        dropped = options[_MAX_OPTIONS // 3 :]
+        for guard, value in dropped:
+            lose(self, value)
+            anywhere = self.guards.either(anywhere, guard)
+        are_plain = all(isinstance(value, Const | Scalar) for _, value in dropped)
+        return [*kept, (anywhere, Scalar() if are_plain else self.lost())]
+
+    def overlay(self, old: Value | None, new: Value, live: Guard) -> Value:
+        """What a place holds after a store on the running paths. It can be read on the `live` ones."""
+        if old is None or self.path == live:
+            return new
+        elsewhere = self.guards.without(live, self.path)
+        return self.join([(self.path, new), (elsewhere, old)]) if elsewhere else new
+
+    def is_inexact(self, since: int = 0) -> bool:
+        """Whether the running code stands for an unknown number of turns of a loop."""
+        return any(loop.inexact and loop.start >= since for loop in self.loops)
+
+
+def _identity(value: Value) -> object:
+    kind = type(value)
+    if kind is Scalar:
+        return Scalar
+    if isinstance(value, Const) and kind is Const and not value.soft:
+        return Scalar if type(value.value) in (int, float) else (type(value.value), value.value)
+    return value
+
+
+def _is_same_number(a: Value, b: Value) -> bool:
+    return isinstance(a, Const) and isinstance(b, Const) and a.value == b.value

@@ -1,0 +1,14 @@
+"""`f(x[i - 1])` becomes `f(x[i - 1].clone())`, so that a write that has to stay misses what is saved."""
+
+from __future__ import annotations
+
+from autograd_fix.analysis.cures import CloneExpression
+from autograd_fix.findings import Edit
+from autograd_fix.passes import splicing
+
+
+def clone(cure: CloneExpression) -> list[Edit]:
+    module, expression = cure.module, cure.expression
+    if splicing.is_primary(expression):
+        return [splicing.suffix(module, expression, ".clone()")]
+    return [splicing.replace(module, expression, f"({splicing.text(module, expression)}).clone()")]

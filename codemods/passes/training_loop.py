@@ -1,0 +1,63 @@
+"""The unsafe fixes: run a forward again, detach what is carried, or retain a graph."""
+
+from __future__ import annotations
+
+import ast
+
+from autograd_fix.analysis import syntax
+from autograd_fix.analysis.cures import Detach, Recompute, RetainGraph, Shape
+from autograd_fix.analysis.modules import Module
+from autograd_fix.findings import Edit, Span
+from autograd_fix.passes import splicing
+
+
+def recompute(cure: Recompute) -> list[Edit]:
+    module = cure.module
+    separator = splicing.separator(module, cure.before)
+    copies = "".join(splicing.text(module, statement) + separator for statement in cure.statements)
+    removals = [_removal(module, statement) for statement in cure.statements if statement in cure.moved]
+    return [*filter(None, removals), splicing.prefix(module, cure.before, copies)]
+
+
+def _removal(module: Module, statement: ast.stmt) -> Edit | None:
+    """A statement stays, unused, if it shares its line or has a comment."""
+    span = module.span(statement)
+    if (
+        splicing.indentation(module, statement) is None
+        or module.text_lines[span.end_line - 1][span.end_column - 1 :].strip()
+    ):
+        return None
+    return Edit(module.path, Span(span.line, 1, span.end_line + 1, 1), "")
+
+
+def detach(cure: Detach) -> list[Edit]:
+    module, anchor = cure.module, cure.anchor
+    separator = splicing.separator(module, anchor)
+    lines = [_detached(module, anchor, path, shape) for path, shape in cure.places]
+    if not cure.after:
+        return [splicing.prefix(module, anchor, "".join(line + separator for line in lines))]
+    new = "".join(separator + line for line in lines)
+    if separator == "; ":
+        return [splicing.suffix(module, anchor, new)]
+    last = syntax.end(anchor)[0]
+    return [splicing.insert(module, last, len(module.text_lines[last - 1]) + 1, new)]
+
+
+def _detached(module: Module, near: ast.stmt, path: str, shape: Shape) -> str:
+    part = splicing.unused_name(module, near, "t", "part")
+    return {
+        "tensor": f"{path} = {path}.detach()",
+        "optional": f"{path} = None if {path} is None else {path}.detach()",
+        "tuple": f"{path} = tuple({part}.detach() for {part} in {path})",
+        "list": f"{path}[:] = [{part}.detach() for {part} in {path}]",
+    }[shape]
+
+
+def retain_graph(cure: RetainGraph) -> list[Edit]:
+    import libcst as cst
+
+    call = splicing.parse_call(cure.module, cure.call)
+    equal = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
+    arguments = [each for each in call.args if each.keyword is None or each.keyword.value != "retain_graph"]
+    arguments.append(cst.Arg(cst.Name("True"), cst.Name("retain_graph"), equal))
+    return [splicing.replace(cure.module, cure.call, splicing.code(call.with_changes(args=arguments)))]
