@@ -205,7 +205,12 @@ def _likely_cause(error: TorchError) -> tuple[str, tuple[Rule, ...]]:
             (*_STEPS, *_DDP),
         )
     weight = "a convolution's weight" if len(error.shape) > 2 else "a weight"
-    return f"The shape and version fit {weight}. The write is then " + _STEP, (*_STEPS, *_WRITES, *_DDP)
+    otherwise = "If no weight has that shape, it is a buffer that is filled again on each turn."
+    return f"The shape and version fit {weight}. The write is then {_STEP} {otherwise}", (
+        *_STEPS,
+        *_WRITES,
+        *_DDP,
+    )
 
 
 def _cause_by_producer(error: TorchError, name: str) -> tuple[str, tuple[Rule, ...]]:
@@ -213,7 +218,10 @@ def _cause_by_producer(error: TorchError, name: str) -> tuple[str, tuple[Rule, .
     written_before = error.versions is None or error.versions[1] > 0
     if is_matrix and (name == "t" or (name == "as_strided" and written_before)):
         layer = f"nn.Linear({', '.join(error.shape)})" if error.shape else "an nn.Linear"
-        return f"This fits the transposed weight of {layer}. The write is then " + _STEP, _STEPS
+        text = f"This fits the transposed weight of {layer}. The write is then {_STEP}"
+        if name == "as_strided":
+            text += " If no layer has that shape, it is a slice of a tensor that a loop fills."
+        return text, (*_STEPS, Rule.SLICE_OVERWRITTEN_IN_LOOP)
     if name in nodes.ITEM_ASSIGNMENTS or nodes.is_view(name):
         return (
             "An op saved the tensor or a slice of it, and then some part of it was assigned. A write to any "
