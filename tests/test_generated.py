@@ -91,6 +91,12 @@ def test_only_the_line_of_the_write_counts_as_located(monkeypatch, write, error_
     assert ("located" in verdict.notes) == (error_line == 5)
 
 
+def test_an_error_in_code_that_never_ran_is_counted_apart(monkeypatch):
+    use_tool(monkeypatch, "", "", error_line=6)
+    verdict = oracle.judge(program_of("h = w * 2", "def update():", "    w.add_(1)"))
+    assert (verdict.violations, verdict.notes) == ({}, {"error that may lie on a path that no run took"})
+
+
 def test_reduction_keeps_only_what_the_violation_needs(monkeypatch):
     use_tool(monkeypatch, "add_", "add")
     program = program_of("h = w * 2", "g = h + 1", "for i in range(2):", "    h.add_(1)", "    g = g * 2")

@@ -130,9 +130,14 @@ def _brief(message: str) -> str:
 
 
 def every_path_runs(source: str) -> bool:
-    """`main` tries every setting of the flags, which covers all paths if each is tested just once."""
-    tree = ast.parse(source)
-    nodes = list(ast.walk(tree))
+    """All code is run, and each flag is tested just once: `main` tries every setting of the flags."""
+    nodes = list(ast.walk(ast.parse(source)))
+    lines = {
+        node.lineno for node in nodes if isinstance(node, ast.stmt) and not isinstance(node, ast.Nonlocal)
+    }
+    has_idle_layer = any(f"{name}(" not in source for name in re.findall(r"layer\d+", source))
+    if has_idle_layer or not lines <= CopyingRun(source).lines_run:
+        return False
     tests = [ast.unparse(node.test) for node in nodes if isinstance(node, ast.If)]
     if not tests:
         return True

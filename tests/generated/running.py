@@ -76,6 +76,7 @@ class CopyingRun:
 
     def __init__(self, source: str) -> None:
         self.culprits: set[int] = set()
+        self.lines_run: set[int] = set()
         self._saves: list[_Save] = []
         self._latest: dict[int, torch.Tensor] = {}
         self._lines: set[int] = set()
@@ -107,6 +108,7 @@ class CopyingRun:
                 self._latest[id(save)] = save.original.clone()
         running = frame.f_back if event == "return" else frame
         self._lines = {line for each, line in traceback.walk_stack(running) if _is_ours(each)}
+        self.lines_run |= self._lines
         return self._trace
 
     def _has_changed_unseen(self, save: _Save) -> bool:
