@@ -37,6 +37,8 @@ class Server:
         headers = dict(
             line.split(b": ") for line in iter(lambda: self.process.stdout.readline().strip(), b"")
         )
+        if not headers:
+            sys.exit(f"the server ended with exit code {self.process.wait()}")
         return json.loads(self.process.stdout.read(int(headers[b"Content-Length"])))
 
     def answer(self, method: str, params: dict[str, Any]) -> tuple[float, int]:

@@ -126,7 +126,9 @@ class _Excerpts:
     def _notes(self, finding: Finding) -> list[str]:
         if finding.fix is None:
             return []
-        notes = [f"{'fix' if finding.fix.safety == 'safe' else 'unsafe fix'}: {finding.fix.description}"]
+        notes = [] if finding.fix.description in finding.message else [f"fix: {finding.fix.description}"]
+        if finding.fix.safety == "unsafe":
+            notes.append("the fix changes what is trained, so it needs --unsafe-fixes")
         if self._presentation.is_elsewhere(finding):
             notes.append(
                 f"the fix is in a file that was not named; run: {self._presentation.command_for(finding)}"

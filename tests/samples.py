@@ -31,18 +31,18 @@ weight = torch.ones(3, 3, requires_grad=True)
 unit(weight, torch.ones(2, 3)).sum().backward()
 """
 
-# The error is in train.py, on line 7, and its cure in layers.py: the flag, or a copy of what was saved.
+# The error is in train.py, on line 7. `row` needs that write, so the cure is a copy in layers.py.
 SPLIT = {
-    "layers.py": "from torch import nn\n\nact = nn.ReLU(inplace=True)\n",
+    "layers.py": "import torch\n\n\ndef squash(x):\n    return torch.sigmoid(x)\n",
     "train.py": """\
 import torch
 
-from layers import act
+from layers import squash
 
-x = torch.ones(3, requires_grad=True)
-y = torch.sigmoid(x)
-z = act(y)
-z.sum().backward()
+y = squash(torch.ones(3, requires_grad=True))
+row = y.view(-1)
+y += 1
+row.sum().backward()
 """,
 }
 

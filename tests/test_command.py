@@ -53,9 +53,9 @@ def test_errors_come_first_and_minimal_leaves_warnings(sandbox):
 def test_what_remains_after_write_is_reported_at_its_new_line(sandbox):
     sandbox.write("layers.py", SPLIT["layers.py"])
     patch = "def patch(t, mask, f):\n    t[mask] = f(t[mask])\n    return t\n"
-    sandbox.write("train.py", SPLIT["train.py"].replace("x = torch", patch + "x = torch"))
+    sandbox.write("train.py", SPLIT["train.py"].replace("y = squash", patch + "y = squash"))
     (error,) = sandbox.findings("--write", "train.py")
-    assert sandbox.read("train.py").splitlines()[error["line"] - 1] == "z = act(y)"
+    assert sandbox.read("train.py").splitlines()[error["line"] - 1] == "y += 1"
     assert error["line"] > 10
 
 

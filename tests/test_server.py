@@ -122,7 +122,7 @@ def test_a_half_typed_file_never_brings_it_down(editor):
 
 
 def test_other_files_count_as_they_are_now(editor, sandbox):
-    harmless = SPLIT["layers.py"].replace("True", "False")
+    harmless = SPLIT["layers.py"].replace("sigmoid", "neg")
     sandbox.write("layers.py", harmless)
     assert editor.type("train.py", SPLIT["train.py"]) == []
     sandbox.write("layers.py", SPLIT["layers.py"])
