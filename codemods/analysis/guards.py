@@ -11,6 +11,10 @@ NEVER: Guard = 0
 ALWAYS: Guard = 1
 
 
+class TooComplexError(Exception):
+    """The run has used up its budget."""
+
+
 class Guards:
     """Equal conditions are the same integer. The newest decision is at the top, so it is cheap to add."""
 
@@ -21,10 +25,8 @@ class Guards:
         self._negations: dict[Guard, Guard] = {NEVER: ALWAYS, ALWAYS: NEVER}
         self._guesses: set[int] = set()
         self._decisions = 0
-
-    @property
-    def work(self) -> int:
-        return len(self._conjunctions)
+        self.limit = 60_000
+        """How many conjunctions may be worked out. Some conditions grow exponentially."""
 
     def decision(self, guess: bool = False) -> Guard:
         """A new unknown. A `guess` stands for our ignorance, and not for a choice the program makes."""
@@ -55,6 +57,8 @@ class Guards:
                 b_low = b_high = b
             elif b_top > a_top:
                 a_top, a_low, a_high = b_top, a, a
+            if len(self._conjunctions) > self.limit:
+                raise TooComplexError
             known = self._node(a_top, self.both(a_low, b_low), self.both(a_high, b_high))
             self._conjunctions[a, b] = known
         return known

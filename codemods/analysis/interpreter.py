@@ -7,20 +7,18 @@ import ast
 from autograd_fix.analysis import assignments, calls, classes, functions, names
 from autograd_fix.analysis.expressions import EVALUATORS
 from autograd_fix.analysis.frames import Located
-from autograd_fix.analysis.machine import Machine, TooComplexError
+from autograd_fix.analysis.guards import TooComplexError
+from autograd_fix.analysis.machine import Machine
 from autograd_fix.analysis.modules import Unit
 from autograd_fix.analysis.statements import EXECUTORS
 from autograd_fix.analysis.values import Arguments, Class, Value
 
 _HARD_LIMIT = 6
 """In budgets: calls that must be followed may overrun the budget, but not without end."""
-_GUARD_WORK = 200_000
-_GUARD_WORK_PER_STATEMENT = 100
+_GUARD_WORK_PER_STATEMENT = 50
 
 
 class Interpreter(Machine):
-    _statements = 0
-
     def evaluate(self, node: ast.expr) -> Value:
         evaluator = EVALUATORS.get(type(node))
         return self.lost() if evaluator is None else evaluator(self, node)
@@ -30,19 +28,14 @@ class Interpreter(Machine):
         for statement in block:
             if not self.path:
                 return
-            self._statements += 1
+            self.guards.limit += _GUARD_WORK_PER_STATEMENT
             self.steps += frame.depth > 1 or len(self.loops) > 2
-            if not self._statements % 32:
-                self._check_budget()
+            if self.steps > _HARD_LIMIT * self.plan.budget:
+                raise TooComplexError
             executor = EXECUTORS.get(type(statement))
             if executor is not None:
                 frame.statement = statement
                 executor(self, statement)
-
-    def _check_budget(self) -> None:
-        allowed_work = _GUARD_WORK + _GUARD_WORK_PER_STATEMENT * self._statements
-        if self.steps > _HARD_LIMIT * self.plan.budget or self.guards.work > allowed_work:
-            raise TooComplexError
 
     def call(self, callee: Value, arguments: Arguments, node: Located) -> Value:
         return calls.call(self, callee, arguments, node)

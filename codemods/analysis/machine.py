@@ -34,10 +34,6 @@ from autograd_fix.analysis.values import (
 _MAX_OPTIONS = 24
 
 
-class TooComplexError(Exception):
-    """The run has used up its budget."""
-
-
 @dataclass
 class Plan:
     """Which calls a run follows. The others are assumed harmless until a write depends on one."""

@@ -9,9 +9,9 @@ from functools import partial
 
 from autograd_fix.analysis import classes, custom_functions, functions, layers, names, outcome, syntax
 from autograd_fix.analysis.frames import Located
-from autograd_fix.analysis.guards import ALWAYS
+from autograd_fix.analysis.guards import ALWAYS, TooComplexError
 from autograd_fix.analysis.interpreter import Interpreter
-from autograd_fix.analysis.machine import Context, Machine, Plan, TooComplexError
+from autograd_fix.analysis.machine import Context, Machine, Plan
 from autograd_fix.analysis.modules import Unit
 from autograd_fix.analysis.references import inside, make_state
 from autograd_fix.analysis.tape import Fault, Write
