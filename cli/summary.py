@@ -101,8 +101,8 @@ class Summary:
                 f"{command} shows the fix for {counted(unsafe, 'error')} whose cure changes what is trained."
             )
         for command, number in Counter(map(self.presentation.command_for, elsewhere)).items():
-            fixes = f"{number} fixes" if number > 1 else "the fix"
-            lines.append(f"`{printable(command)}` applies {fixes} in a file that was not named.")
+            what = f"{number} fixes" if number > 1 else "the fix"
+            lines.append(f"`{printable(command)}` applies {what} in a file that was not named.")
         if faults := self._of_severity("error") or self._of_severity("suspect"):
             lines.append(f"`{PROGRAM} explain {faults[0].rule.code}` says more about that rule.")
         if self.mode == "write" and self.changes:
