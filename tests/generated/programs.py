@@ -29,7 +29,9 @@ class Program:
 
 def programs() -> st.SearchStrategy[Program]:
     """Uniform draws keep the mix of statements as weighted. `reduction` does the shrinking."""
-    return st.builds(_program, st.randoms(use_true_random=True))
+    # Hypothesis mixes the project's own constants into integers, so those would change with every edit.
+    bits = st.lists(st.booleans(), min_size=48, max_size=48)
+    return bits.map(lambda drawn: _program(Random(bytes(drawn))))
 
 
 def for_each_program(count: int, start: int, visit: Callable[[Program], None]) -> None:
