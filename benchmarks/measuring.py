@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from workers import resident_bytes
 
 TOOL = (sys.executable, "-m", "autograd_fix")
 MEGABYTE = 2**20
+TIMEOUT = 1800
 
 
 class Run(NamedTuple):
@@ -43,7 +45,8 @@ def measure(command: Sequence[str | Path], cwd: Path | None = None, timeout: flo
                 peak = max(peak, resident_bytes(watched))
                 if timeout is not None and time.perf_counter() - start > timeout:
                     with contextlib.suppress(psutil.Error):
-                        watched.kill()
+                        for each in (*watched.children(), watched):
+                            each.kill()
 
         watcher = threading.Thread(target=watch, daemon=True)
         watcher.start()
@@ -58,13 +61,20 @@ def measure(command: Sequence[str | Path], cwd: Path | None = None, timeout: flo
         return Run(wall, cpu, peak, process.returncode, stdout.read(), stderr.read().decode(errors="replace"))
 
 
-def run_tool(*arguments: str | Path, cwd: Path | None = None) -> Run:
+def run_tool(*arguments: str | Path, cwd: Path | None = None, timeout: float = TIMEOUT) -> Run:
     """A run that fails has done less work than it should, so it ends the benchmark."""
-    run = measure([*TOOL, *arguments], cwd)
+    run = measure([*TOOL, *arguments], cwd, timeout)
     if run.exit_code not in (0, 1) or "Traceback (most recent call last)" in run.stderr:
-        sys.exit(f"autograd-fix ended with exit code {run.exit_code}:\n{run.stderr[-2000:]}")
+        sys.exit(
+            f"autograd-fix ended with exit code {run.exit_code} after {run.wall:.0f} s:\n{run.stderr[-2000:]}"
+        )
     return run
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def patched_files(patch: bytes) -> list[str]:
+    """The paths that a patch changes, relative to the folder it was made in."""
+    return [os.fsdecode(name) for name in re.findall(rb"^--- a/.*\n\+\+\+ b/([^\t\n]*)", patch, re.MULTILINE)]
