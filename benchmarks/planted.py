@@ -23,6 +23,7 @@ import random
 import shutil
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -204,7 +205,9 @@ def measure_all(records: list[dict[str, Any]], root: Path, options: argparse.Nam
     cases, tool = [Case(root, record) for record in records], Tool(root)
     measures = ["static", "run"] if options.run else ["static"]
     unplanted: dict[tuple[str, ...], Any] = {}
-    for case in cases:
+    for done, case in enumerate(cases):
+        if done % 25 == 0:
+            print(f"{done} of {len(cases)} edits, {time.process_time():.0f} CPU s", file=sys.stderr)
         faulthandler.dump_traceback_later(SECONDS_PER_EDIT, exit=True)  # a hang shows where it is
         case.note("static", tool.new_errors(case))
         if options.run:
