@@ -13,7 +13,8 @@ from autograd_fix.analysis.machine import Context
 from autograd_fix.analysis.modules import Module, Unit
 from autograd_fix.analysis.program import Program
 from autograd_fix.analysis.remedies import Remedy
-from autograd_fix.analysis.survey import Survey, scripts_reaching, training_units, users_of_flag_factories
+from autograd_fix.analysis.scripts import Script, scripts_reaching, training_units, try_script
+from autograd_fix.analysis.survey import Survey, users_of_flag_factories
 from autograd_fix.analysis.tape import How
 from autograd_fix.analysis.verdicts import TOO_COMPLEX, UNKNOWN_KIND, Verdict, judge
 from autograd_fix.findings import Declined, Edit, FileReport, Finding, Fix, Safety, Span, TracedFault
@@ -30,7 +31,7 @@ class Checker:
     def __init__(self, project: Project, options: Options) -> None:
         self.options = options
         self.program = Program(project)
-        self._touched: dict[Path, frozenset[Path]] = {}
+        self._scripts: dict[Path, Script] = {}
 
     def check(self, path: Path, traced: Sequence[TracedFault] = ()) -> FileReport:
         self.program.trim()
@@ -39,10 +40,11 @@ class Checker:
 
     def forget(self, path: Path) -> None:
         self.program.forget(path)
-        self._touched = {
-            script: touched
-            for script, touched in self._touched.items()
-            if path != script and path not in self.program.within_reach(script)
+        text = self.program.text(path)
+        self._scripts = {
+            script: known
+            for script, known in self._scripts.items()
+            if path not in known.used and not any(name in text for name in known.searched_names)
         }
 
     def survey(self, context: Context, module: Module, assume_tensors: bool) -> Survey:
@@ -50,23 +52,13 @@ class Checker:
         units: list[Unit] = []
         if candidates.is_relevant(module, assume_tensors):
             units = [*candidates.units(module), *users_of_flag_factories(self.program, module)]
-        for script in scripts_reaching(self.program, module.path):
-            if module.path in self._files_touched_by(context, script) and (
-                other := self.program.context(script)
-            ):
-                units += training_units(other)
+        for path in scripts_reaching(self.program, module.path):
+            if path not in self._scripts:
+                self._scripts[path] = try_script(self.program, path)
+            if module.path in self._scripts[path].touched and (script := self.program.context(path)):
+                units += training_units(script)
         survey.explore(dict.fromkeys(units))
         return survey
-
-    def _files_touched_by(self, context: Context, script: Path) -> frozenset[Path]:
-        """The files with a write or a fault that a script's training runs into."""
-        if script not in self._touched:
-            module = self.program.context(script)
-            runs = [] if module is None else Survey(context, None, False).explore(training_units(module))
-            places = [place for run in runs for write in run.writes for place in (write.site, write.spot)]
-            places += [fault.spot for run in runs for fault in run.faults]
-            self._touched[script] = frozenset(place.module.path for place in places)
-        return self._touched[script]
 
 
 class _Check:
@@ -96,7 +88,7 @@ class _Check:
             if verdict.site.node not in faulty and verdict.is_ours(self.assume_tensors):
                 outcome = self._warning(verdict)
                 warnings.append(outcome) if isinstance(outcome, Finding) else declined.append(outcome)
-        for unit in dict.fromkeys(run.root.unit for run in self.survey.runs if run.failed):
+        for unit in dict.fromkeys(run.root.unit for run in self.survey.runs if run.failed and not run.is_cut):
             if unit.module is self.module:
                 line = unit.function.lineno if unit.function else 1
                 declined.append(Declined(self.module.path, Span(line, 1, line, 1), TOO_COMPLEX))

@@ -352,7 +352,7 @@ def _is_a(m: Machine, value: Value, wanted: Value) -> Guard:
         if isinstance(wanted, Class):
             return int(value.cls is not None and wanted in classes.lineage(m, value.cls))
         if name is not None and name.startswith("nn.") and "._" not in name and value.native is not None:
-            return int(name == value.native or (name == "nn.Module" and layers.is_module(value)))
+            return int(name == value.native or (name == "nn.Module" and value.is_module))
     if name in ("str", "int", "float", "bool", *_CONTAINER_TYPES) or is_tensor_type:
         if isinstance(value, Const) and not value.soft:
             return int(

@@ -37,6 +37,11 @@ class CallerIndex:
         self._program = program
         self._mentions: dict[tuple[Module, str, str], list[_Mention] | None] = {}
 
+    @property
+    def names(self) -> set[str]:
+        """The names whose uses were looked for."""
+        return {name for _, _, name in self._mentions}
+
     def of_function(self, root: Root, is_about_object: bool) -> Callers:
         """`is_about_object`: how a method's object is built matters too, and not only who calls it."""
         unit, found = root.unit, Callers()

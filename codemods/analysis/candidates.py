@@ -31,9 +31,10 @@ def units(module: Module) -> list[Unit]:
     for match, around in module.matches(WRITE_HINT):
         statement = around[-1].statement
         unit = module.unit_at(statement.lineno)
-        if unit not in found and _is_candidate(module, match, statement):
-            if not any(modes.is_kernel(position.statement) for position in around):
-                found[unit] = None
+        if unit in found or not _is_candidate(module, match, statement) or _writes_no_tensor(unit, match, statement):
+            continue
+        if not any(modes.is_kernel(position.statement) for position in around):
+            found[unit] = None
     return list(found)
 
 
@@ -69,6 +70,28 @@ def _is_candidate(module: Module, match: re.Match[str], statement: ast.stmt) -> 
     if text in ("backward(", "_hook("):
         return TRAINS.search(module.code, max(0, match.start() - 30), match.end()) is not None
     return not text.startswith((".load_state", ".step", ".grad")) or text == ".step(" or text == ".grad("
+
+
+def _writes_no_tensor(unit: Unit, match: re.Match[str], statement: ast.stmt) -> bool:
+    """A counter, or a container that the same function makes. Running it would only show the same."""
+    if unit.function is None or match[0][0] not in "=]" or not isinstance(statement, ast.Assign | ast.AugAssign):
+        return False
+    target = statement.target if isinstance(statement, ast.AugAssign) else statement.targets[0]
+    if unit.function.name == "__init__" and not re.search(r"Parameter|weight|bias|requires_grad", unit.module.text_of(statement)):
+        return syntax.root_name(target) != "self" or "Parameter" not in unit.text
+    if isinstance(statement, ast.AugAssign):
+        is_whole_number = isinstance(statement.value, ast.Constant) and isinstance(statement.value.value, int)
+        name = syntax.dotted(target) if is_whole_number or syntax.last_name(statement.value) == "len" else None
+        start = r"-?\d+$"
+    else:
+        name = syntax.dotted(target.value) if isinstance(target, ast.Subscript) else None
+        start = r"(?:[\[{]|(?:dict|list|OrderedDict|defaultdict)\()"
+    if name is None:
+        return False
+    values = re.findall(rf"(?<![\w.]){re.escape(name)}(?:: [^=\n]+)? [-+*/]?= (.*)", unit.text)
+    is_argument = any(parameter.arg == name for parameter, _ in syntax.parameters(unit.function.args))
+    is_plain = [re.match(start, value) or value.startswith("len(") for value in values]
+    return not is_argument and len(values) > isinstance(statement, ast.AugAssign) and all(is_plain)
 
 
 def _is_plain(node: ast.expr, *except_for: type[ast.expr]) -> bool:

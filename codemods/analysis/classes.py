@@ -94,6 +94,24 @@ def methods(m: Machine, cls: Class) -> Iterator[Function]:
     return filter(None, (method(m, cls, name) for name in names))
 
 
+def may_reach_hot(m: Machine, instance: Instance, start: Function) -> bool:
+    """Whether a method, or one that it calls, mentions a part of the object that is under study."""
+    pending, seen = [start], {start.node}
+    while pending:
+        function = pending.pop()
+        names = function.module.own_attributes(function.node)
+        if function.hot or ("" in names and (not m.constructing or "super" in names)):
+            return True
+        for name in names:
+            if name in instance.attributes:
+                if instance.attributes[name].hot:
+                    return True
+            elif (other := method(m, instance.cls, name)) and other.node not in seen:
+                seen.add(other.node)
+                pending.append(other)
+    return False
+
+
 def member(m: Machine, owner: Value, found: tuple[Class, ast.stmt], at: Located) -> Value:
     """A class's member, as reached through an instance or through the class."""
     cls, statement = found
@@ -128,7 +146,8 @@ def instantiate(m: Machine, cls: Class, arguments: Arguments, at: Located) -> In
     instance.pending = arguments, m.spot(at)
     values = arguments.everything()
     instance.hot = any(each.hot for each in ancestors) or any(value.hot for value in values)
-    is_given_tensors = not layers.is_module(instance) and any(
+    instance.holds_data = any(value.holds_data for value in values)
+    is_given_tensors = not instance.is_module and any(
         data.kind is Kind.TENSOR
         for _, data in tensors_inside(m, [v for v in values if not isinstance(v, Instance)])
     )
@@ -143,7 +162,7 @@ def build(m: Machine, instance: Instance) -> None:
     (arguments, spot), instance.pending = instance.pending, None
     saved = m.frame, m.path, m.recording, m.loops
     m.frame, m.path, m.loops = spot.frame, instance.born, []
-    is_module = layers.is_module(instance)
+    is_module = instance.is_module
     m.constructing += is_module
     try:
         constructor = method(m, instance.cls, "__init__")
@@ -216,7 +235,7 @@ def attribute(m: Machine, instance: Instance, name: str, at: Located) -> Value:
 
 def _out_of_sight(m: Machine, instance: Instance, name: str) -> Data:
     data = m.fresh(origin=Origin.STATE)
-    data.in_module = layers.is_module(instance)
+    data.in_module = instance.is_module
     if instance.cls is not None and is_assigned_later(m, instance.cls, name):
         data.storage.sources = instance.unfollowed
     return data
@@ -227,7 +246,7 @@ def is_assigned_later(m: Machine, cls: Class, name: str) -> bool:
 
 
 def call_instance(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
-    key = hash((m.frame.key, id(at), id(instance.cls)))
+    key = m.call_key(at)
     if instance.pending is not None:
         is_wanted = (
             m.frame.allowance > 0 or key in m.plan.demanded or any(v.hot for v in arguments.everything())
@@ -238,8 +257,8 @@ def call_instance(m: Machine, instance: Instance, arguments: Arguments, at: Loca
         build(m, instance)
     own = method(m, instance.cls, "__call__")
     if own is not None:
-        return functions.call(m, own, arguments.after(instance), at, key=key)
-    forward = method(m, instance.cls, "forward") if layers.is_module(instance) else None
+        return functions.call(m, own, arguments.after(instance), at)
+    forward = method(m, instance.cls, "forward") if instance.is_module else None
     if forward is None:
         return layers.with_hooks(
             m, instance, arguments, at, lambda given: layers.forward(m, instance, given, at)
@@ -249,5 +268,5 @@ def call_instance(m: Machine, instance: Instance, arguments: Arguments, at: Loca
         instance,
         arguments,
         at,
-        lambda given: functions.call(m, forward, given.after(instance), at, key=key),
+        lambda given: functions.call(m, forward, given.after(instance), at),
     )

@@ -13,7 +13,7 @@ from autograd_fix.analysis.guards import ALWAYS, NEVER, Guard
 from autograd_fix.analysis.machine import Machine
 from autograd_fix.analysis.references import read
 from autograd_fix.analysis.tensors import Data, Kind
-from autograd_fix.analysis.values import MISSING, Const, Flag, Instance, Items, Scalar, Table, Truth, Value
+from autograd_fix.analysis.values import MISSING, Choice, Const, Flag, Instance, Items, Scalar, Table, Truth, Value
 
 _ORDERINGS: dict[type[ast.cmpop], Callable[[Any, Any], Any]] = {
     ast.Lt: operator.lt,
@@ -31,7 +31,7 @@ def test(m: Machine, node: ast.expr) -> Guard:
         path, settled = m.path, NEVER
         for operand in node.values:
             if m.path:
-                holds = test(m, operand)
+                holds = m.branch(test(m, operand))
                 if isinstance(node.op, ast.And):
                     m.path = holds
                 else:
@@ -55,9 +55,13 @@ def _string_argument(node: ast.expr) -> str:
 
 def where(m: Machine, value: Value, question: Callable[[Value], Guard]) -> Guard:
     """The running paths on which the answer is yes for what the value is there."""
+    if type(value) is not Choice:
+        return m.guards.both(m.path, question(value))
     holds = NEVER
     for guard, option in m.alternatives(value):
         holds = m.guards.either(holds, m.guards.both(guard, question(option)))
+        if m.guards.is_intricate(holds, m.path):
+            return m.guards.both(m.path, m.guards.decision())
     return holds
 
 

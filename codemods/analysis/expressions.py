@@ -34,7 +34,7 @@ def branches(
     """Run both arms of a condition. Afterwards the paths that are left of each are running."""
     frame, path, writes = m.frame, m.path, len(m.writes)
     outer_switch, frame.switch = frame.switch, None
-    holds = conditions.test(m, test)
+    holds = m.branch(conditions.test(m, test))
     flag, frame.switch = frame.switch, frame.switch or outer_switch
     m.path = holds
     if holds:
@@ -42,7 +42,7 @@ def branches(
     left, m.path = m.path, m.guards.without(path, holds)
     if m.path:
         when_false()
-    m.path = m.guards.either(left, m.path)
+    m.resume(m.guards.either(left, m.path), path)
     # After `if not inplace: x = x.clone()`, what follows is what the flag switches.
     is_guard_clause = isinstance(test, ast.UnaryOp) and not has_else
     if flag is None or not is_guard_clause:

@@ -21,13 +21,14 @@ from autograd_fix.analysis.values import (
     Const,
     Flag,
     Function,
+    Instance,
     Scalar,
     Value,
 )
 
 _MAX_DEPTH = 30
 _MAX_RECURSION = 3
-_LEVELS_ON_DEMAND = 2
+_LEVELS_ON_DEMAND = 1
 _SCALAR_TYPES = frozenset({"int", "float", "bool", "str", "bytes", "complex", "Size", "dtype", "device"})
 _CONTAINER_TYPES = frozenset(
     {"list", "dict", "set", "tuple", "sequence", "mapping", "iterable", "ordereddict", "mutablemapping"}
@@ -35,11 +36,11 @@ _CONTAINER_TYPES = frozenset(
 
 
 def call(
-    m: Machine, function: Function, arguments: Arguments, at: Located, needed: bool = False, key: int = 0
+    m: Machine, function: Function, arguments: Arguments, at: Located, needed: bool = False
 ) -> Value:
     caller = m.frame
-    key = key or hash((caller.key, id(at), id(function.node)))
-    is_hot = function.hot or any(value.hot for value in arguments.everything())
+    key = m.call_key(at)
+    is_hot = function.hot or _is_given_something_hot(m, function, arguments)
     is_demanded = key in m.plan.demanded
     needed = needed or function.closure is not None or getattr(function.node, "name", "") == "__init__"
     if not (needed or is_hot or is_demanded or caller.allowance > 0):
@@ -54,11 +55,18 @@ def call(
 
     frame = Frame(function.module, m.path)
     frame.function, frame.closure, frame.called_at = function, function.closure, m.spot(at)
-    frame.key, frame.depth = key, caller.depth + 1
+    frame.key, frame.depth = hash((key, id(function.node))), caller.depth + 1
     frame.allowance = max(caller.allowance - 1, _LEVELS_ON_DEMAND if is_demanded else 0)
     frame.first_argument = arguments.values[0] if arguments.values else None
     _bind(m, frame, function, arguments, at)
     return _run(m, frame, function)
+
+
+def _is_given_something_hot(m: Machine, function: Function, arguments: Arguments) -> bool:
+    hot = [value for value in arguments.everything() if value.hot]
+    if len(hot) == 1 and function.cls is not None and isinstance(hot[0], Instance) and hot[0] is arguments.get(0):
+        return m.may_reach_hot(hot[0], function)
+    return bool(hot)
 
 
 def _recursion(m: Machine, function: Function) -> int:
@@ -146,7 +154,7 @@ def _either(m: Machine, a: Value, b: Value) -> Value:
 def default_of(m: Machine, function: Function, parameter: ast.arg, default: ast.expr) -> Value:
     if isinstance(default, ast.Constant):
         if default.value is True and syntax.is_switch_name(parameter.arg):
-            return Flag(function.module, default, function.module.path == m.plan.subject)
+            return Flag(function.module, default, m.plan.is_studied(function.module, default))
         return NONE if default.value is None else Const(default.value)
     if function.defaults is not None and parameter.arg in function.defaults:
         return function.defaults[parameter.arg]

@@ -9,6 +9,8 @@ from __future__ import annotations
 Guard = int
 NEVER: Guard = 0
 ALWAYS: Guard = 1
+_FINE, _COARSE = 200, 4
+_HARD_LIMIT = 15_000
 
 
 class TooComplexError(Exception):
@@ -20,13 +22,21 @@ class Guards:
 
     def __init__(self) -> None:
         self._nodes: list[tuple[int, Guard, Guard]] = [(0, NEVER, NEVER), (0, ALWAYS, ALWAYS)]
+        self._cubes = [0, 1]
         self._interned: dict[tuple[int, Guard, Guard], Guard] = {}
         self._conjunctions: dict[tuple[Guard, Guard], Guard] = {}
         self._negations: dict[Guard, Guard] = {NEVER: ALWAYS, ALWAYS: NEVER}
         self._guesses: set[int] = set()
         self._decisions = 0
-        self.limit = 60_000
-        """How many conjunctions may be worked out. Some conditions grow exponentially."""
+        self.allowed_work = 1500
+        """How many conjunctions may be worked out before only simple guards are kept exact."""
+
+    def is_intricate(self, a: Guard, beside: Guard = NEVER) -> bool:
+        """Guards can grow exponentially. One that is getting costly must give way to a vaguer one."""
+        cubes = self._cubes[a]
+        if cubes <= _COARSE or cubes <= self._cubes[beside]:
+            return False
+        return cubes > _FINE or len(self._conjunctions) > self.allowed_work
 
     def decision(self, guess: bool = False) -> Guard:
         """A new unknown. A `guess` stands for our ignorance, and not for a choice the program makes."""
@@ -37,12 +47,12 @@ class Guards:
 
     def one_of(self, count: int, guess: bool = False) -> list[Guard]:
         """Guards of which exactly one holds."""
-        picks, left = [], ALWAYS
-        for _ in range(count - 1):
+        picks = [ALWAYS]
+        while len(picks) < count:
             decision = self.decision(guess)
-            picks.append(self.both(left, decision))
-            left = self.without(left, decision)
-        return [*picks, left]
+            split, whole = picks[: count - len(picks)], picks[count - len(picks) :]
+            picks = [*whole, *(self.both(pick, side) for pick in split for side in (decision, self.negate(decision)))]
+        return picks
 
     def both(self, a: Guard, b: Guard) -> Guard:
         if a > b:
@@ -51,13 +61,15 @@ class Guards:
             return b if a else NEVER
         known = self._conjunctions.get((a, b))
         if known is None:
+            if self._negations.get(a) == b:
+                return NEVER
             a_top, a_low, a_high = self._nodes[a]
             b_top, b_low, b_high = self._nodes[b]
             if a_top > b_top:
                 b_low = b_high = b
             elif b_top > a_top:
                 a_top, a_low, a_high = b_top, a, a
-            if len(self._conjunctions) > self.limit:
+            if len(self._conjunctions) > self.allowed_work + _HARD_LIMIT:
                 raise TooComplexError
             known = self._node(a_top, self.both(a_low, b_low), self.both(a_high, b_high))
             self._conjunctions[a, b] = known
@@ -74,7 +86,14 @@ class Guards:
     def either(self, a: Guard, b: Guard) -> Guard:
         if not a or a == b:
             return b
+        if not b:
+            return a
         return self.negate(self.both(self.negate(a), self.negate(b)))
+
+    def at_least(self, a: Guard, b: Guard) -> Guard:
+        """`either`, but everywhere once that has become too intricate."""
+        union = self.either(a, b)
+        return ALWAYS if self.is_intricate(union) else union
 
     def without(self, a: Guard, b: Guard) -> Guard:
         return self.both(a, self.negate(b))
@@ -103,4 +122,5 @@ class Guards:
         if known is None:
             known = self._interned[key] = len(self._nodes)
             self._nodes.append(key)
+            self._cubes.append(self._cubes[low] + self._cubes[high])
         return known

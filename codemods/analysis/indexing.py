@@ -59,7 +59,7 @@ def _of_instance(m: Machine, owner: Instance, index: Value, node: ast.Subscript)
     own = classes.method(m, owner.cls, "__getitem__")
     if isinstance(index, Const) and isinstance(index.value, str) and index.value in owner.attributes:
         return m.narrow(owner.attributes[index.value])
-    if owner.children is not None and (own is None or not layers.is_module(owner)):
+    if owner.children is not None and (own is None or not owner.is_module):
         return layers.sliced(m, owner, index, node)
     return m.lost() if own is None else functions.call(m, own, Arguments([owner, index]), node)
 

@@ -11,11 +11,11 @@ from autograd_fix.analysis.guards import TooComplexError
 from autograd_fix.analysis.machine import Machine
 from autograd_fix.analysis.modules import Unit
 from autograd_fix.analysis.statements import EXECUTORS
-from autograd_fix.analysis.values import Arguments, Class, Value
+from autograd_fix.analysis.values import Arguments, Class, Function, Instance, Value
 
-_HARD_LIMIT = 6
+_HARD_LIMIT = 10
 """In budgets: calls that must be followed may overrun the budget, but not without end."""
-_GUARD_WORK_PER_STATEMENT = 50
+_GUARD_WORK_PER_STATEMENT = 8
 
 
 class Interpreter(Machine):
@@ -28,7 +28,7 @@ class Interpreter(Machine):
         for statement in block:
             if not self.path:
                 return
-            self.guards.limit += _GUARD_WORK_PER_STATEMENT
+            self.guards.allowed_work += _GUARD_WORK_PER_STATEMENT
             self.steps += frame.depth > 1 or len(self.loops) > 2
             if self.steps > _HARD_LIMIT * self.plan.budget:
                 raise TooComplexError
@@ -45,6 +45,9 @@ class Interpreter(Machine):
 
     def assign(self, target: ast.expr, value: Value) -> None:
         assignments.assign(self, target, value)
+
+    def may_reach_hot(self, instance: Instance, method: Function) -> bool:
+        return classes.may_reach_hot(self, instance, method)
 
     def guess_call(self, method: Unit, arguments: Arguments, node: Located) -> None:
         cls = names.definition(self, method.module, method.classes[-1])

@@ -101,14 +101,14 @@ def run_loop(m: Machine, node: Located, found: Turns, body: Callable[[Value], Gu
         if number > 1 and m.frame.depth and m.steps > 2 * m.plan.budget:
             lose(m, item)
             continue
-        skipped = m.guards.without(m.path, guard)
-        m.path = m.guards.both(m.path, guard)
+        entered, m.path = m.path, m.branch(guard)
+        skipped = m.guards.without(entered, m.path)
         if m.path:
             loop.turn_start = m.tick()
             if m.backwards and m.backwards[-1].time > loop.start:
                 loop.held = carried.snapshot(m)
             ended = m.guards.either(ended, body(item))
-        m.path = m.guards.either(m.guards.either(m.path, loop.continued), skipped)
+        m.resume(m.guards.either(m.guards.either(m.path, loop.continued), skipped), entered)
         loop.continued = NEVER
     m.loops.pop()
     m.path = m.guards.either(m.path, ended)

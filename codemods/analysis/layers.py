@@ -59,12 +59,8 @@ def native_name(dotted: str) -> str:
     return f"{parts[1]}.{parts[-1]}" if parts[1] in ("nn", "distributions") else dotted
 
 
-def is_module(instance: Instance) -> bool:
-    return instance.native is not None and instance.native.startswith("nn.")
-
-
 def layer_type(instance: Instance) -> facts.LayerType | None:
-    return facts.layer(instance.native[3:]) if instance.native and is_module(instance) else None
+    return facts.layer(instance.native[3:]) if instance.native and instance.is_module else None
 
 
 def initialise(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> None:
@@ -128,7 +124,7 @@ def attribute(m: Machine, instance: Instance, name: str, at: Located) -> Value |
         return Method(instance, name) if is_method else unknown.entangle(m, Arguments([children]), at)
     if native == OPTIMIZER and name in ("step", "zero_grad", "add_param_group", "__init__"):
         return Method(instance, name)
-    if not is_module(instance):
+    if not instance.is_module:
         return None
     if name in _MODULE_METHODS or (children is not None and name in CONTAINER_METHODS):
         return Method(instance, name)
@@ -176,7 +172,8 @@ def _in_sequence(m: Machine, instance: Instance, arguments: Arguments, at: Locat
     key = m.frame.key
     for number, (guard, child) in enumerate(steps):
         if guard:
-            m.path, m.frame.key = guard, hash((key, number))
+            m.path = path
+            m.path, m.frame.key = m.branch(guard), hash((key, number))
             result = m.call(child, Arguments([m.narrow(value)], nodes=nodes), at)
             # Only the first layer is handed what the call's argument spells.
             nodes = nodes if result is value else {}
@@ -221,7 +218,7 @@ def sliced(m: Machine, instance: Instance, index: Value, at: Located) -> Value:
     items = children_of(m, instance, at)
     assert isinstance(items, Items)
     found = containers.item_at(m, items, index, at)
-    if not (isinstance(index, containers.Slice) and isinstance(found, Items) and is_module(instance)):
+    if not (isinstance(index, containers.Slice) and isinstance(found, Items) and instance.is_module):
         return found
     part = Instance(m.path, None, instance.native)
     part.children = found

@@ -10,7 +10,6 @@ import ast
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from autograd_fix.analysis.frames import Frame, Located, Loop, Spot
 from autograd_fix.analysis.guards import ALWAYS, NEVER, Guard, Guards
@@ -23,6 +22,7 @@ from autograd_fix.analysis.values import (
     Choice,
     Const,
     Flag,
+    Function,
     Instance,
     Items,
     Mode,
@@ -31,22 +31,22 @@ from autograd_fix.analysis.values import (
     Value,
 )
 
-_MAX_OPTIONS = 24
+_MAX_OPTIONS = 12
 
 
 @dataclass
 class Plan:
     """Which calls a run follows. The others are assumed harmless until a write depends on one."""
 
-    subject: Path | None
-    """The file whose writes are being judged."""
+    is_studied: Callable[[Module, Located], bool]
+    """Whether this run is to judge the write or the flag at that place."""
     demanded: set[int] = field(default_factory=set)
     tensor_owners: set[ast.AST] = field(default_factory=set)
     """Item writes whose owner an earlier run showed, too late, to be a tensor."""
     duck_typed: dict[str, list[Unit]] = field(default_factory=dict)
     """Methods under study, by name: a call of that name on an unknown object may be a call to them."""
     allowance: int = 0
-    budget: int = 1500
+    budget: int = 400
     """How many statements of callees may run."""
     trains: bool = False
     assume_tensors: bool = False
@@ -59,6 +59,7 @@ class Context:
         self.program = program
         self.definitions: dict[ast.AST, Value] = {}
         self.names: dict[tuple[Module, str], Value] = {}
+        self.steps = 0
         self.modes: dict[ast.AST, Mode] = {}
 
 
@@ -78,6 +79,7 @@ class Machine(ABC):
         self.autocast = False
         self.constructing = 0
         self.guessing = 0
+        self.has_hooks = False
         self.in_function_backward = False
         self.assumed: Guard = ALWAYS
         """The settings are as the code shows them."""
@@ -121,9 +123,16 @@ class Machine(ABC):
     def guess_call(self, method: Unit, arguments: Arguments, node: Located) -> None:
         """Run a method that an unknown object may have. Its writes count for safety alone."""
 
+    @abstractmethod
+    def may_reach_hot(self, instance: Instance, method: Function) -> bool: ...
+
     def tick(self) -> int:
         self.clock += 1
         return self.clock
+
+    def call_key(self, node: Located) -> int:
+        """Identifies a call by the chain of calls that led to it, the same in every run of one root."""
+        return hash((self.frame.key, id(node)))
 
     def spot(self, node: Located) -> Spot:
         return Spot(self.frame, node)
@@ -155,7 +164,7 @@ class Machine(ABC):
         return table
 
     def flag(self, node: ast.expr) -> Flag:
-        return Flag(self.frame.module, node, self.frame.module.path == self.plan.subject)
+        return Flag(self.frame.module, node, self.plan.is_studied(self.frame.module, node))
 
     def decide(self, key: object, about: object = None) -> Guard:
         """The same question gets the same answer. `about` keeps the objects alive whose ids are in `key`."""
@@ -168,8 +177,31 @@ class Machine(ABC):
         path = self.path
         if type(value) is not Choice:
             return [(path, value)]
-        both = self.guards.both
-        return [(guard, option) for when, option in value.options if (guard := both(when, path))]
+        both, is_intricate = self.guards.both, self.guards.is_intricate
+        found = []
+        for when, option in value.options:
+            if guard := both(when, path):
+                if is_intricate(guard, path):
+                    # Forgetting which path has which value only makes fixes and errors rarer.
+                    picks = self.guards.one_of(len(value.options), guess=True)
+                    value.options = [(pick, each) for pick, (_, each) in zip(picks, value.options, strict=True)]
+                    return [(both(pick, path), each) for pick, each in value.options]
+                found.append((guard, option))
+        return found
+
+    def branch(self, holds: Guard) -> Guard:
+        """The running paths on which a guard holds, or some of them if that is too intricate to say."""
+        guards, path = self.guards, self.path
+        holds = guards.both(holds, path)
+        if guards.is_intricate(holds, path) or (holds != path and guards.is_intricate(guards.without(path, holds), path)):
+            return guards.both(guards.decision(), path)
+        return holds
+
+    def resume(self, left: Guard, entered: Guard) -> None:
+        """Go on after a branch or a turn. If what is left of it is too intricate, as if nothing had left."""
+        self.path = left
+        if left != entered and self.guards.is_intricate(left, entered):
+            self.path, self.frame.live = entered, self.guards.at_least(self.frame.live, entered)
 
     def tensors(self, value: Value) -> list[tuple[Guard, Data]]:
         if type(value) is Data:
@@ -209,7 +241,12 @@ class Machine(ABC):
         found = list(merged.values())
         if len(found) > _MAX_OPTIONS:
             found = self._give_up_on(found)
-        return Scalar() if not found else found[0][1] if len(found) == 1 else Choice(found)
+        if len(found) < 2:
+            return found[0][1] if found else Scalar()
+        if any(self.guards.is_intricate(guard, self.path) for guard, _ in found):
+            picks = self.guards.one_of(len(found), guess=True)
+            found = [(pick, value) for pick, (_, value) in zip(picks, found, strict=True)]
+        return Choice(found)
 
     def _give_up_on(self, options: list[tuple[Guard, Value]]) -> list[tuple[Guard, Value]]:
         from autograd_fix.analysis.references import lose
@@ -225,6 +262,8 @@ class Machine(ABC):
     def overlay(self, old: Value | None, new: Value, live: Guard) -> Value:
         """What a place holds after a store on the running paths. It can be read on the `live` ones."""
         if old is None or self.path == live:
+            return new
+        if type(new) is Scalar and type(old) is Scalar:
             return new
         elsewhere = self.guards.without(live, self.path)
         return self.join([(self.path, new), (elsewhere, old)]) if elsewhere else new

@@ -32,7 +32,7 @@ def call(m: Machine, instance: Instance, name: str, arguments: Arguments, at: Lo
         return NONE
     if instance.native == layers.OPTIMIZER:
         return training.optimizer_method(m, instance, name, arguments, at)
-    if not layers.is_module(instance):
+    if not instance.is_module:
         return _distribution_method(m, instance, name, arguments, at)
     if name == "forward":
         return layers.forward(m, instance, arguments, at)
@@ -60,6 +60,7 @@ def call(m: Machine, instance: Instance, name: str, arguments: Arguments, at: Lo
 
 def _register(m: Machine, instance: Instance, name: str, arguments: Arguments) -> Value:
     if name.endswith("hook"):
+        m.has_hooks = True
         instance.hooks += ((name, m.path, arguments.get(0, "hook") or NONE),)
         return m.fresh()
     key = constant(arguments.get(0, "name"))
@@ -92,7 +93,7 @@ def _held(instance: Instance) -> Iterator[Value]:
 def _children(instance: Instance) -> list[Instance]:
     return list(
         dict.fromkeys(
-            each for each in _held(instance) if isinstance(each, Instance) and layers.is_module(each)
+            each for each in _held(instance) if isinstance(each, Instance) and each.is_module
         )
     )
 
@@ -236,7 +237,7 @@ def copied(m: Machine, value: Value, at: Located, copies: dict[Value, Value]) ->
     if not isinstance(value, Holder):
         return value
     holder = copies[value] = object.__new__(type(value))
-    holder.__dict__.update(value.__dict__, owner=None)
+    holder.__dict__.update(value.__dict__, owners=())
     if isinstance(holder, Items):
         holder.entries = [(guard, copied(m, item, at, copies)) for guard, item in holder.entries]
     elif isinstance(holder, Table):

@@ -33,7 +33,7 @@ class Unit:
     function: Definition | None = None
     classes: tuple[ast.ClassDef, ...] = ()
 
-    @property
+    @cached_property
     def text(self) -> str:
         if self.function is None:
             body = (s for s in self.module.tree.body if not isinstance(s, syntax.DEFINITIONS))
@@ -59,8 +59,10 @@ class Module:
         self.bindings: dict[str, list[ast.stmt]] = {}
         self.star_imports: list[ast.ImportFrom] = []
         self._units: list[Unit] = []
+        self._top_level = Unit(self)
         self._members: dict[ast.ClassDef, Members] = {}
         self._assigned: dict[ast.ClassDef, frozenset[str]] = {}
+        self._attributes: dict[ast.AST, set[str]] = {}
         self._names: dict[ast.AST, set[str]] = {}
         for statement in syntax.own_statements(self.tree.body):
             self._note(statement)
@@ -92,7 +94,7 @@ class Module:
         index = bisect_right(self._units, line, key=lambda unit: unit.function.lineno if unit.function else 0)
         if index and (function := self._units[index - 1].function) and line <= syntax.end(function)[0]:
             return self._units[index - 1]
-        return Unit(self)
+        return self._top_level
 
     def matches(self, pattern: re.Pattern[str]) -> Iterator[tuple[re.Match[str], list[syntax.Position]]]:
         """Each match in code, with the statements around it. Docstrings and comment lines do not count."""
@@ -191,6 +193,17 @@ class Module:
             found = re.findall(r"self\.(?:(\w+)(?=[\w., ]*(?::[^=\n]+)?[-+*/]?=[^=])|\w+\(.(\w+))", text)
             self._assigned[cls] = frozenset(name for pair in found for name in pair)
         return self._assigned[cls]
+
+    def own_attributes(self, method: Located) -> set[str]:
+        """The `x` of each `self.x`. With them "" if `self` is used whole, and "super" if that is how."""
+        if method not in self._attributes:
+            text = self.text_of(method).partition(":\n")[2] or "self"
+            names = self._attributes[method] = set(re.findall(r"\bself\b(?:\.(\w+))?", text))
+            if "super(" in text:
+                names |= {"", "super"}
+            if names & {"children", "modules", "named_children", "named_modules", "_modules"}:
+                names.add("")
+        return self._attributes[method]
 
     def names_in(self, node: ast.AST) -> set[str]:
         if node not in self._names:

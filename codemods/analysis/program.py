@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import OrderedDict
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from autograd_fix.analysis.modules import Module
@@ -28,10 +28,14 @@ class Program:
     def __init__(self, project: Project) -> None:
         self.project = project
         self._modules: OrderedDict[Path, Module] = OrderedDict()
+        self.used: set[Path] = set()
+        """The modules asked for since this was last emptied."""
         self._broken: set[Path] = set()
         self._located: dict[tuple[Path, int, str], Path | None] = {}
         self._imports: dict[Path, list[Import]] = {}
         self._imported: dict[Path, set[Path]] = {}
+        self._taken: dict[Path, dict[str, set[Path]]] = {}
+        self._children: dict[tuple[Path, str], Path | None] = {}
         self._reach: dict[Path, set[Path]] = {}
         self._trains: dict[Path, bool] = {}
         self._importers_by_word: dict[str, list[Path]] | None = None
@@ -40,6 +44,7 @@ class Program:
         if path not in self._modules:
             self._modules[path] = Module(self.project.document(path))
         self._modules.move_to_end(path)
+        self.used.add(path)
         return self._modules[path]
 
     def context(self, path: Path) -> Module | None:
@@ -81,6 +86,8 @@ class Program:
             self._importers_by_word, self._reach = None, {}
         if "_entries" in self.__dict__ and (path in self._entries) != (path in self.project.files()):
             del self._entries
+            self.__dict__.pop("_stems", None)
+            self._children = {}
             self._located, self._imported, self._reach, self._importers_by_word = {}, {}, {}, None
 
     @cached_property
@@ -94,11 +101,20 @@ class Program:
 
     def child(self, folder: Path, name: str) -> Path | None:
         """The module, the package's `__init__.py` or the bare folder of that name."""
-        candidates = (folder / name / "__init__.py", folder / f"{name}.py", folder / name)
-        return next((path for path in candidates if path in self._entries), None)
+        if (folder, name) not in self._children:
+            is_known = name in self._stems
+            candidates = (folder / name / "__init__.py", folder / f"{name}.py", folder / name) if is_known else ()
+            self._children[folder, name] = next((path for path in candidates if path in self._entries), None)
+        return self._children[folder, name]
+
+    @cached_property
+    def _stems(self) -> set[str]:
+        return {path.name.removesuffix(".py") for path in self._entries}
 
     def locate(self, importer: Path, level: int, name: str) -> Path | None:
         """What an import in that file refers to, if it is in the project."""
+        if not level and name.partition(".")[0] not in self._stems:
+            return None
         key = (importer.parent, level, name)
         if key not in self._located:
             found = (
@@ -158,31 +174,38 @@ class Program:
         return self._imported[path]
 
     def importers(self, path: Path, name: str = "") -> list[Path]:
-        """The files that import this one, or that may get `name` from it through its packages."""
+        """The files that import this one, or that may get `name` from it through a package."""
+        direct = {each for files in self._takers(path).values() for each in files}
+        found = set(direct)
+        if name:
+            packages = {each for each in direct if each.name == "__init__.py"}
+            packages.update(folder / "__init__.py" for folder in path.parents)
+            for takers in map(self._takers, packages & self._entries):
+                found.update(takers.get(name, ()), takers.get("*", ()))
+        return sorted(found - {path}, key=str)
+
+    def _takers(self, path: Path) -> dict[str, set[Path]]:
+        """The files that import from this one, by the name that they take. "*" is the whole module."""
         if self._importers_by_word is None:
-            self._importers_by_word = {}
+            self._importers_by_word, self._taken = {}, {}
             for each in (*self.project.files(), *self.project.notebooks()):
                 for word in _words(self.imports(each)):
                     self._importers_by_word.setdefault(word, []).append(each)
-        module = package_folder(path).name
-        direct = {each for each in self._importers_by_word.get(module, ()) if path in self.imported(each)}
-        if not name:
-            return sorted(direct)
-        sources = {path} | {each for each in direct if each.name == "__init__.py"}
-        sources.update(folder / "__init__.py" for folder in path.parents)
-        words = [name, *(package_folder(source).name for source in sources if source in self._entries)]
-        candidates = {each for word in words for each in self._importers_by_word.get(word, ())}
-        found = (each for each in candidates if self._takes(each, name, sources | direct))
-        return sorted({*found, *direct} - {path})
-
-    def _takes(self, path: Path, name: str, sources: set[Path]) -> bool:
-        for level, module, names in self.imports(path):
-            target = self.locate(path, level, module)
-            if target in sources and (name in names or "*" in names):
-                return True
-            if target and any(self.child(package_folder(target), each) in sources for each in names[:4]):
-                return True
-        return False
+        if path not in self._taken:
+            found = self._taken[path] = {}
+            own = package_folder(path).name
+            candidates = set(self._importers_by_word.get(own, ()))
+            if path.name == "__init__.py":
+                candidates.update(e for e in self._importers_by_word.get("", ()) if str(e).startswith(str(path.parent)))
+            for each in candidates:
+                for level, module, names in self.imports(each):
+                    if module.endswith(own) or not module or own in names or own in module.split("."):
+                        target = self.locate(each, level, module)
+                        is_whole = own in names and target and self.child(package_folder(target), own) == path
+                        is_whole = is_whole or (names == ("*",) and self.locate(each, level, module.partition(".")[0]) == path)
+                        for name in names if target == path else ("*",) if is_whole else ():
+                            found.setdefault(name, set()).add(each)
+        return self._taken[path]
 
     def within_reach(self, script: Path) -> set[Path]:
         """The files that the programs which use this one may run."""
@@ -206,6 +229,7 @@ class Program:
         return [path for path in paths if self._trains[path]]
 
 
+@lru_cache(maxsize=4096)
 def package_folder(path: Path) -> Path:
     """The folder in which the submodules of a module would be."""
     return path.parent if path.name == "__init__.py" else path.with_suffix("") if path.suffix else path

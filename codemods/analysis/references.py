@@ -66,10 +66,12 @@ def inside(m: Machine, values: Iterable[Value]) -> Iterator[tuple[Guard, Value]]
         kind = type(value)
         if kind is Const or kind is Scalar or not guard:
             continue
+        if isinstance(value, Instance) and not (value.holds_data or value.hot) and value.is_module:
+            continue
         if value in seen:
             if m.guards.implies(guard, seen[value]):
                 continue
-            guard = m.guards.either(guard, seen[value])
+            guard = m.guards.at_least(guard, seen[value])
         seen[value] = guard
         if isinstance(value, Choice):
             pending += [(m.guards.both(guard, when), option) for when, option in value.options]
@@ -129,7 +131,7 @@ def read_all(m: Machine, values: Iterable[Value], node: Located | None) -> list[
 def keep(m: Machine, values: Iterable[Value], node: Located) -> None:
     """Something out of sight now holds these values, and may read them at any time."""
     for guard, data in read_all(m, values, node):
-        data.storage.kept = m.guards.either(data.storage.kept, guard)
+        data.storage.kept = m.guards.at_least(data.storage.kept, guard)
         data.storage.kept_at = m.spot(node)
 
 
@@ -148,6 +150,8 @@ def lose(m: Machine, value: Value) -> None:
 
 def make_state(m: Machine, values: Iterable[Value]) -> None:
     """These values outlive the call that is about to be run."""
-    for _, data in tensors_inside(m, values):
-        if data.storage.origin is not Origin.LOST:
-            data.storage.origin = Origin.STATE
+    for _, value in list(inside(m, values)):
+        if isinstance(value, Data) and value.storage.origin is not Origin.LOST:
+            value.storage.origin = Origin.STATE
+        elif isinstance(value, Instance | Items | Table):
+            value.holds_data = False

@@ -32,7 +32,8 @@ from autograd_fix.analysis.values import (
     options,
 )
 
-_MAX_ROUNDS = 8
+_MAX_ROUNDS = 6
+_STEPS_PER_RUN = 30
 _MAX_EXERCISE_DEPTH = 3
 _NOT_A_SIGNAL = re.compile(r"ids?$|idx|ind(ex|ices)|mask|label|target|token|pos|len|size|shape|step|text|^t$")
 
@@ -58,6 +59,7 @@ class Run:
     hot_names: tuple[str, ...] = ()
     """The attributes, or for a module the globals, that hold what is under study."""
     ran_backward: bool = False
+    has_hooks: bool = False
     failed: bool = False
     callers: list[Run] = field(default_factory=list)
     is_cut: bool = False
@@ -79,8 +81,11 @@ def run(context: Context, root: Root, plan: Plan, focus: frozenset[Unit]) -> Run
                 return Run(root, faults=earlier_faults, failed=True)
             m.exhausted = True
         finally:
+            context.steps += m.steps + _STEPS_PER_RUN
             for value in hot:
                 value.hot = False
+        if m.exhausted and not plan.allowance:
+            break
         if not _ask_for_more(m, plan) and not (m.exhausted and plan.allowance and found.failed):
             break
         if m.exhausted and plan.allowance:
@@ -93,8 +98,7 @@ def _ask_for_more(m: Machine, plan: Plan) -> bool:
     before = len(plan.demanded) + len(plan.tensor_owners), m.exhausted and plan.allowance > 0
     is_asking = False
     for write in m.writes:
-        is_ours = plan.subject in (write.site.module.path, write.spot.module.path)
-        if is_ours and write.unfollowed and not write.excused and outcome.may_be_tensor(write):
+        if write.unfollowed and not write.excused and outcome.may_be_tensor(write):
             plan.demanded.update(write.unfollowed)
             is_asking = True
     for node, base in m.undecided:
@@ -129,7 +133,7 @@ def _run_once(m: Machine, root: Root) -> Run:
     outcome.settle(m)
     found.writes, found.faults, found.other_kinds = m.writes, m.faults, m.other_kinds
     found.flag_obstacles, found.flags_built = m.flag_obstacles, m.flags_built
-    found.ran_backward = bool(m.backwards)
+    found.ran_backward, found.has_hooks = bool(m.backwards), m.has_hooks
     return found
 
 
@@ -171,13 +175,13 @@ def _construct(m: Machine, cls: Class, at: Located) -> Instance:
     instance = Instance(ALWAYS, cls, cls.native)
     instance.is_root = True
     constructor = classes.method(m, cls, "__init__")
-    m.constructing += layers.is_module(instance)
+    m.constructing += instance.is_module
     if constructor is not None:
         _enter(m, constructor, instance)
     elif (instance.native or "").startswith(layers.NATIVE_PREFIXES):
         unknown = m.fresh(origin=Origin.STATE)
         layers.initialise(m, instance, Arguments(more_values=unknown, more_keywords=unknown), at)
-    m.constructing -= layers.is_module(instance)
+    m.constructing -= instance.is_module
     for name, value in instance.attributes.items():
         instance.attributes[name] = m.each(value, partial(_at_any_time, m, cls, name))
     return instance
@@ -217,7 +221,7 @@ def _unknown_arguments(m: Machine, function: Function, receiver: Value | None) -
             arguments.keywords[parameter.arg] = value
         else:
             arguments.values.append(value)
-    is_forward = isinstance(receiver, Instance) and layers.is_module(receiver)
+    is_forward = isinstance(receiver, Instance) and receiver.is_module
     if is_forward and getattr(function.node, "name", "") == "forward" and declared:
         first = arguments.everything()[1]
         if isinstance(first, Data) and first.grad and not _NOT_A_SIGNAL.search(declared[0][0].arg):
@@ -239,7 +243,7 @@ def _run_methods(m: Machine, instance: Instance, at: Located) -> None:
     main = classes.method(m, instance.cls, "forward") or classes.method(m, instance.cls, "__call__")
     if main is not None:
         _enter(m, main, instance)
-    elif layers.is_module(instance) and (instance.children is not None or layers.layer_type(instance)):
+    elif instance.is_module and (instance.children is not None or layers.layer_type(instance)):
         _call_layer(m, instance, at)
     wanted = [f"self.{name}" for name in _hot_attributes(instance) if name]
     for method in classes.methods(m, instance.cls) if instance.cls is not None and wanted else ():
@@ -258,7 +262,7 @@ def _call_layer(m: Machine, layer: Value, at: Located) -> None:
 
 
 def _exercise(m: Machine, value: Value, at: Located, depth: int = 0) -> bool:
-    """Use what a call returned as its caller presumably will. Returns whether any of it is under study."""
+    """Use what a call returned as its caller presumably will. Returns whether a caller may use it otherwise."""
     hot = [option for option in options(value) if option.hot]
     for option in hot if depth < _MAX_EXERCISE_DEPTH else ():
         if isinstance(option, Instance):
@@ -273,7 +277,8 @@ def _exercise(m: Machine, value: Value, at: Located, depth: int = 0) -> bool:
             _exercise_all(m, [item for _, item in option.entries], at, depth)
         elif isinstance(option, Table):
             _exercise_all(m, list(option.entries.values()), at, depth)
-    return bool(hot) or any(isinstance(option, Function) and option.closure for option in options(value))
+    is_open = any(not (isinstance(option, Instance) and classes.method(m, option.cls, "forward")) for option in hot)
+    return is_open or any(isinstance(option, Function) and option.closure for option in options(value))
 
 
 def _exercise_all(m: Machine, values: list[Value], at: Located, depth: int) -> None:

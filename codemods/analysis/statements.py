@@ -102,7 +102,8 @@ def _return(m: Machine, statement: ast.Return) -> None:
 
 def _leave(m: Machine) -> None:
     if m.frame.raised is None:
-        m.frame.live = m.guards.without(m.frame.live, m.path)
+        live = m.guards.without(m.frame.live, m.path)
+        m.frame.live = m.frame.live if m.guards.is_intricate(live) else live
     m.path = NEVER
 
 

@@ -164,7 +164,7 @@ def reach(guards: Guards, starts: Iterable[tuple[Guard, Node]]) -> dict[Node, Gu
         if guard:
             if node not in pending:
                 heapq.heappush(queue, (-node.time, len(pending), node))
-            pending[node] = guards.either(pending.get(node, NEVER), guard)
+            pending[node] = guards.at_least(pending.get(node, NEVER), guard)
 
     for guard, node in starts:
         add(guard, node)

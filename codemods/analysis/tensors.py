@@ -146,6 +146,10 @@ class Data(Value):
         self.born = born
 
     @property
+    def holds_data(self) -> bool:  # type: ignore[override]
+        return self.storage.origin is not Origin.STATE
+
+    @property
     def kind(self) -> Kind:
         return self.base.kind
 

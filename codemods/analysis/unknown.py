@@ -40,8 +40,10 @@ def call(m: Machine, callee: Data | None, arguments: Arguments, at: Located) -> 
         return result
     storage = callee.storage
     if storage.sources:
-        lend(inputs, result, storage.sources)
-    if first is not None and (given := m.tensors(first)):
+        lend(inputs, result, (*storage.sources, m.call_key(at)))
+    if storage.origin is Origin.LOST and (m.constructing or flag is not None or first is None):
+        result.storage.origin = Origin.LOST  # a layer of any class, so perhaps an identity
+    elif first is not None and (given := m.tensors(first)):
         if storage.origin is Origin.LOST:
             return m.each(first, lambda data: _maybe_input(m, data, result))
         if storage.origin is not Origin.LOCAL:
@@ -116,7 +118,7 @@ def put_off(m: Machine, key: int, arguments: Arguments, at: Located) -> Value:
     receiver = values[0] if values and isinstance(values[0], Instance) else None
     if receiver is not None:
         receiver.unfollowed += (key,)
-        if m.constructing or not m.writes:
+        if m.constructing or not receiver.holds_data:
             values = values[1:]
     inputs = read_all(m, values, at)
     result = _result(m, None, inputs, at)

@@ -19,6 +19,8 @@ FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 class Value:
     hot = False
     """It holds a flag or a function under study, so calls that receive it must be followed."""
+    holds_data = False
+    """Whether there may be a tensor inside that is not state. If not, a module need not be searched."""
 
 
 class Scalar(Value):
@@ -58,11 +60,15 @@ class Choice(Value):
 
     def __init__(self, options: list[tuple[Guard, Value]]) -> None:
         self.options = options
-        self.hot = any(value.hot for _, value in options)
+        for _, value in options:
+            if value.hot:
+                self.hot = True
+            if value.holds_data:
+                self.holds_data = True
 
 
 class Holder(Value):
-    owner: Holder | None = None
+    owners: tuple[Holder, ...] = ()
     unfollowed: tuple[int, ...] = ()
     """Calls that received it and were not followed, and so may have put things in it."""
 
@@ -70,12 +76,19 @@ class Holder(Value):
         self.born = born
 
     def adopt(self, value: Value) -> None:
-        if isinstance(value, Holder) and value is not self:
-            value.owner = self
-        if value.hot:
-            holder: Holder | None = self
-            while holder is not None and not holder.hot:
-                holder.hot, holder = True, holder.owner
+        for option in options(value):
+            if isinstance(option, Holder) and self not in option.owners[-4:]:
+                option.owners += (self,)
+            if option.hot:
+                self._mark("hot")
+            if option.holds_data:
+                self._mark("holds_data")
+
+    def _mark(self, quality: str) -> None:
+        if not getattr(self, quality):
+            setattr(self, quality, True)
+            for owner in self.owners:
+                owner._mark(quality)
 
 
 class Items(Holder):
@@ -150,6 +163,7 @@ class Function(Value):
 
     def __init__(self, node: FunctionNode, module: Module, closure: Frame | None, cls: Class | None) -> None:
         self.node, self.module, self.closure, self.cls = node, module, closure, cls
+        self.holds_data = closure is not None
 
 
 class Class(Value):
@@ -180,6 +194,10 @@ class Instance(Holder):
         self.native = native
         self.attributes: dict[str, Value] = {}
 
+    @property
+    def is_module(self) -> bool:
+        return self.native is not None and self.native.startswith("nn.")
+
     def put(self, name: str, value: Value) -> None:
         self.attributes[name] = value
         self.adopt(value)
@@ -197,6 +215,7 @@ class Partial(Value):
 
     def __init__(self, function: Value, arguments: Arguments) -> None:
         self.function, self.arguments = function, arguments
+        self.holds_data = function.holds_data or any(v.holds_data for v in arguments.everything())
         self.hot = function.hot or any(value.hot for value in arguments.everything())
 
 

@@ -128,7 +128,7 @@ def judge(survey: Survey) -> dict[ast.AST, Verdict]:
         for node, reason in (*run.flag_obstacles.items(), *survey.unfinished.items()):
             if node in verdicts:
                 verdicts[node].site_obstacle = reason
-    failed = {run.root.unit for run in survey.runs if run.failed}
+    failed = {run.root.unit for run in survey.runs if run.failed and not run.is_cut}
     for verdict in verdicts.values():
         if failed and module.unit_at(verdict.site.node.lineno) in failed:
             verdict.site_obstacle = TOO_COMPLEX

@@ -154,7 +154,8 @@ def _may_promote(m: Machine, target: Data, operands: graph.Tensors) -> bool:
 
 def _find_obstacle(m: Machine, write: Write, effect: Effect) -> None:
     data, storage = write.target, write.target.storage
-    write.unfollowed = storage.sources + storage.lent
+    if m.plan.is_studied(write.site.module, write.site.node) or m.plan.is_studied(m.frame.module, effect.at):
+        write.unfollowed = storage.sources + storage.lent
     if storage.origin is Origin.LOST:
         write.obstacle = NOT_FOLLOWED
     elif m.guards.both(storage.kept, write.guard):
