@@ -68,9 +68,9 @@ def deep_calls(depth: int) -> dict[str, str]:
 
 SHAPES = {
     "files": (many_files, 200),
-    "length": (long_function, 300),
+    "length": (long_function, 1000),
     "writes": (many_writes, 200),
-    "depth": (deep_calls, 20),
+    "depth": (deep_calls, 100),
 }
 
 
