@@ -14,7 +14,7 @@ from autograd_fix.analysis.modules import Module, Unit
 from autograd_fix.analysis.program import Program
 from autograd_fix.analysis.remedies import Remedy
 from autograd_fix.analysis.scripts import Script, scripts_reaching, training_units, try_script
-from autograd_fix.analysis.survey import Survey, users_of_flag_factories
+from autograd_fix.analysis.survey import Survey
 from autograd_fix.analysis.tape import How
 from autograd_fix.analysis.verdicts import TOO_COMPLEX, UNKNOWN_KIND, Verdict, judge
 from autograd_fix.findings import Declined, Edit, FileReport, Finding, Fix, Safety, Span, TracedFault
@@ -51,7 +51,7 @@ class Checker:
         survey = Survey(context, module, assume_tensors)
         units: list[Unit] = []
         if candidates.is_relevant(module, assume_tensors):
-            units = [*candidates.units(module), *users_of_flag_factories(self.program, module)]
+            units = [*candidates.units(module), *candidates.users_of_flag_factories(self.program, module)]
         for path in scripts_reaching(self.program, module.path):
             if path not in self._scripts:
                 self._scripts[path] = try_script(self.program, path)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from autograd_fix.analysis import syntax
@@ -22,6 +22,12 @@ class Callers:
     roots: dict[Root, None] = field(default_factory=dict)
     focus: set[Unit] = field(default_factory=set)
     too_many: bool = False
+
+    def __or__(self, other: Callers) -> Callers:
+        return Callers(self.roots | other.roots, self.focus | other.focus, self.too_many or other.too_many)
+
+    def within(self, wanted: Callable[[Unit], bool]) -> Callers:
+        return Callers({root: None for root in self.roots if wanted(root.subclass or root.unit)}, self.focus)
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterator
 
 from autograd_fix import facts
 from autograd_fix.analysis import modes, syntax
 from autograd_fix.analysis.modules import WRITE_HINT, Module, Unit
+from autograd_fix.analysis.program import Program
 
 TRAINS = re.compile(r"[._]backward\(|autograd\.grad\(|\bgrad\(|register_forward_(?:pre_)?hook\(")
 _TENSOR_HINT = re.compile(
     r"\.(?:norm|sigmoid|softmax|tanh|relu|backward|detach|unsqueeze)\(|keepdim=|[a-z]_\("
 )
 _CONTAINERS = (ast.List, ast.Tuple, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.JoinedStr)
+INITIALISER = re.compile(r"init(?!__|ial)|reset|load|fuse|convert|tie_|resize_.*embed|prune|checkpoint")
+_NO_GRAD = frozenset({"no_grad", "inference_mode"})
+_OPTIMIZER = re.compile(r"\nclass \w+\([\w.]*Optimizer\)")
 _WORD_BEFORE = re.compile(r"\w*$")
 
 
@@ -27,15 +32,36 @@ def is_relevant(module: Module, assume_tensors: bool) -> bool:
 
 
 def units(module: Module) -> list[Unit]:
+    if _OPTIMIZER.search(module.code) and "nn.Module" not in module.code and ".backward(" not in module.code:
+        return []  # an optimizer's internals
     found: dict[Unit, None] = {}
     for match, around in module.matches(WRITE_HINT):
         statement = around[-1].statement
         unit = module.unit_at(statement.lineno)
-        if unit in found or not _is_candidate(module, match, statement) or _writes_no_tensor(unit, match, statement):
+        if (
+            unit in found
+            or not _is_candidate(module, match, statement)
+            or _writes_no_tensor(unit, match, statement)
+        ):
             continue
-        if not any(modes.is_kernel(position.statement) for position in around):
+        is_flag = match[0].startswith(("inplace", "True"))
+        is_set_up = (
+            unit.function is not None and INITIALISER.search(unit.function.name) and not module.is_small
+        )
+        if any(modes.is_kernel(position.statement) for position in around) or (is_set_up and not is_flag):
+            continue
+        # Without gradient a write is not ours, but it can spoil what its object's other methods saved.
+        is_unrecorded = not _NO_GRAD.isdisjoint(syntax.decorators(unit.function or statement))
+        if not is_unrecorded or is_flag or _is_called_on_self(unit):
             found[unit] = None
     return list(found)
+
+
+def _is_called_on_self(unit: Unit) -> bool:
+    return (
+        bool(unit.classes and unit.function)
+        and f"self.{getattr(unit.function, 'name', '')}(" in unit.module.code
+    )
 
 
 def _is_candidate(module: Module, match: re.Match[str], statement: ast.stmt) -> bool:
@@ -74,14 +100,22 @@ def _is_candidate(module: Module, match: re.Match[str], statement: ast.stmt) -> 
 
 def _writes_no_tensor(unit: Unit, match: re.Match[str], statement: ast.stmt) -> bool:
     """A counter, or a container that the same function makes. Running it would only show the same."""
-    if unit.function is None or match[0][0] not in "=]" or not isinstance(statement, ast.Assign | ast.AugAssign):
+    if (
+        unit.function is None
+        or match[0][0] not in "=]"
+        or not isinstance(statement, ast.Assign | ast.AugAssign)
+    ):
         return False
     target = statement.target if isinstance(statement, ast.AugAssign) else statement.targets[0]
-    if unit.function.name == "__init__" and not re.search(r"Parameter|weight|bias|requires_grad", unit.module.text_of(statement)):
+    if unit.function.name == "__init__" and not re.search(
+        r"Parameter|weight|bias|requires_grad", unit.module.text_of(statement)
+    ):
         return syntax.root_name(target) != "self" or "Parameter" not in unit.text
     if isinstance(statement, ast.AugAssign):
         is_whole_number = isinstance(statement.value, ast.Constant) and isinstance(statement.value.value, int)
-        name = syntax.dotted(target) if is_whole_number or syntax.last_name(statement.value) == "len" else None
+        name = (
+            syntax.dotted(target) if is_whole_number or syntax.last_name(statement.value) == "len" else None
+        )
         start = r"-?\d+$"
     else:
         name = syntax.dotted(target.value) if isinstance(target, ast.Subscript) else None
@@ -119,3 +153,15 @@ def _may_take_flag(module: Module, call: ast.Call) -> bool:
     layer = facts.layer(name)
     op = facts.op(f"torch.nn.functional.{name}") if layer is None else layer.call
     return op is not None and op.inplace_flag is not None
+
+
+def users_of_flag_factories(program: Program, module: Module) -> Iterator[Unit]:
+    """Methods that may call an in-place layer that a function of another file built."""
+    for path in sorted(program.imported(module.path), key=str):
+        for name in program.flag_factories(path):
+            for _, around in module.matches(re.compile(rf"{name}\(")) if name in module.bindings else ():
+                unit = module.unit_at(around[-1].statement.lineno)
+                forward = (
+                    module.members(unit.classes[-1]).definitions.get("forward") if unit.classes else None
+                )
+                yield unit if forward is None else module.unit_at(forward.lineno)

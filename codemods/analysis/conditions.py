@@ -13,7 +13,18 @@ from autograd_fix.analysis.guards import ALWAYS, NEVER, Guard
 from autograd_fix.analysis.machine import Machine
 from autograd_fix.analysis.references import read
 from autograd_fix.analysis.tensors import Data, Kind
-from autograd_fix.analysis.values import MISSING, Choice, Const, Flag, Instance, Items, Scalar, Table, Truth, Value
+from autograd_fix.analysis.values import (
+    MISSING,
+    Choice,
+    Const,
+    Flag,
+    Instance,
+    Items,
+    Scalar,
+    Table,
+    Truth,
+    Value,
+)
 
 _ORDERINGS: dict[type[ast.cmpop], Callable[[Any, Any], Any]] = {
     ast.Lt: operator.lt,

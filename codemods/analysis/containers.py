@@ -212,7 +212,11 @@ def value_at(m: Machine, table: Table, key: Value, default: Value | None, at: Lo
             if k != wanted and (isinstance(k, Value) or isinstance(wanted, Value))
         ]
         others = [option for value in others for option in options(value) if option is not MISSING]
-        if len(others) > _MAX_GUESSES and not m.plan.trains and not any(each.hot or each.holds_data for each in others):
+        if (
+            len(others) > _MAX_GUESSES
+            and not m.plan.trains
+            and not any(each.hot or each.holds_data for each in others)
+        ):
             others = [Scalar() if all(isinstance(each, Const | Scalar) for each in others) else m.lost()]
         if isinstance(table.rest, Data):
             others.append(views.item(m, table.rest, wanted))

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from autograd_fix.analysis.candidates import INITIALISER
 from autograd_fix.analysis.modules import Module
 from autograd_fix.analysis.roots import Run
 from autograd_fix.analysis.tape import Fault, How, Write
 from autograd_fix.analysis.tensors import Grad
 from autograd_fix.rules import Rule
-
-_INITIALISER = re.compile(r"init(?!__)|reset|load|copy|fuse|convert|tie|resize|prune")
 
 
 @dataclass
@@ -113,7 +111,7 @@ def _is_initialiser(fault: Fault, run: Run) -> bool:
     return (
         fault.rule is Rule.LEAF_WRITTEN
         and function is not None
-        and _INITIALISER.search(function.name) is not None
+        and INITIALISER.search(function.name) is not None
     )
 
 

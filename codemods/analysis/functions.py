@@ -35,9 +35,7 @@ _CONTAINER_TYPES = frozenset(
 )
 
 
-def call(
-    m: Machine, function: Function, arguments: Arguments, at: Located, needed: bool = False
-) -> Value:
+def call(m: Machine, function: Function, arguments: Arguments, at: Located, needed: bool = False) -> Value:
     caller = m.frame
     key = m.call_key(at)
     is_hot = function.hot or _is_given_something_hot(m, function, arguments)
@@ -64,7 +62,12 @@ def call(
 
 def _is_given_something_hot(m: Machine, function: Function, arguments: Arguments) -> bool:
     hot = [value for value in arguments.everything() if value.hot]
-    if len(hot) == 1 and function.cls is not None and isinstance(hot[0], Instance) and hot[0] is arguments.get(0):
+    if (
+        len(hot) == 1
+        and function.cls is not None
+        and isinstance(hot[0], Instance)
+        and hot[0] is arguments.get(0)
+    ):
         return m.may_reach_hot(hot[0], function)
     return bool(hot)
 

@@ -51,7 +51,10 @@ class Guards:
         while len(picks) < count:
             decision = self.decision(guess)
             split, whole = picks[: count - len(picks)], picks[count - len(picks) :]
-            picks = [*whole, *(self.both(pick, side) for pick in split for side in (decision, self.negate(decision)))]
+            picks = [
+                *whole,
+                *(self.both(pick, side) for pick in split for side in (decision, self.negate(decision))),
+            ]
         return picks
 
     def both(self, a: Guard, b: Guard) -> Guard:

@@ -16,7 +16,7 @@ from autograd_fix.analysis.references import lose
 from autograd_fix.analysis.tensors import Data
 from autograd_fix.analysis.values import MISSING, Const, Instance, Items, Scalar, Table, Value
 
-_MAX_NESTED_TWICE = 5
+_MAX_NESTED_TWICE = 4
 _MAX_PLAIN_ITEMS = 6
 
 
@@ -64,7 +64,9 @@ def _turns_of(m: Machine, value: Value, node: Located) -> Turns:
 
 def optional_turns(m: Machine) -> list[Guard]:
     first = m.guards.decision()
-    if sum(loop.inexact for loop in m.loops) >= _MAX_NESTED_TWICE:
+    if sum(loop.inexact for loop in m.loops) >= (
+        1 if m.constructing and not m.plan.trains else _MAX_NESTED_TWICE
+    ):
         return [first]
     return [first, m.guards.both(first, m.guards.decision())]
 

@@ -184,7 +184,9 @@ class Machine(ABC):
                 if is_intricate(guard, path):
                     # Forgetting which path has which value only makes fixes and errors rarer.
                     picks = self.guards.one_of(len(value.options), guess=True)
-                    value.options = [(pick, each) for pick, (_, each) in zip(picks, value.options, strict=True)]
+                    value.options = [
+                        (pick, each) for pick, (_, each) in zip(picks, value.options, strict=True)
+                    ]
                     return [(both(pick, path), each) for pick, each in value.options]
                 found.append((guard, option))
         return found
@@ -193,7 +195,9 @@ class Machine(ABC):
         """The running paths on which a guard holds, or some of them if that is too intricate to say."""
         guards, path = self.guards, self.path
         holds = guards.both(holds, path)
-        if guards.is_intricate(holds, path) or (holds != path and guards.is_intricate(guards.without(path, holds), path)):
+        if guards.is_intricate(holds, path) or (
+            holds != path and guards.is_intricate(guards.without(path, holds), path)
+        ):
             return guards.both(guards.decision(), path)
         return holds
 

@@ -92,9 +92,7 @@ def _held(instance: Instance) -> Iterator[Value]:
 
 def _children(instance: Instance) -> list[Instance]:
     return list(
-        dict.fromkeys(
-            each for each in _held(instance) if isinstance(each, Instance) and each.is_module
-        )
+        dict.fromkeys(each for each in _held(instance) if isinstance(each, Instance) and each.is_module)
     )
 
 

@@ -21,6 +21,7 @@ WRITE_HINT = re.compile(
     r"|backward\(|_hook\("
 )
 """Text that may be a write, a flag, a step, a backward or a hook. It errs on the side of a match."""
+_SMALL_FILE = 300
 _GLOBAL = re.compile(r"global ([\w, ]+)")
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -35,6 +36,8 @@ class Unit:
 
     @cached_property
     def text(self) -> str:
+        if self.function is None and self.classes:
+            return self.module.text_of(self.classes[-1])
         if self.function is None:
             body = (s for s in self.module.tree.body if not isinstance(s, syntax.DEFINITIONS))
             return "\n".join(self.module.text_of(statement) for statement in body)
@@ -158,6 +161,11 @@ class Module:
     def trusts_usage(self) -> bool:
         """Whether a tensor's method shows a tensor here. Other array libraries have the same methods."""
         return self.uses_torch or self.is_excerpt
+
+    @property
+    def is_small(self) -> bool:
+        """Small files are examined more deeply, as that costs little."""
+        return self.size < _SMALL_FILE
 
     @cached_property
     def is_excerpt(self) -> bool:

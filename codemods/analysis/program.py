@@ -17,6 +17,7 @@ _MAX_IMPORT_HOPS = 4
 _IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|(?:[^\n\\#;]|\\\n)*)")
 _IMPORT_HEAD = re.compile(r"(?:^|[;:])[ \t]*(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?$")
 _IMPORTED_NAME = re.compile(r"([\w.*]+)(?:\s+as\s+\w+)?")
+_HAS_FLAG = re.compile(r"inplace\W{1,4}True|LU6?\([^()]*True\)")
 _COMMENT = re.compile("#.*")
 _TRAINS = (".backward(", "manual_backward(", "autograd.grad(", "register_forward_")
 
@@ -30,6 +31,8 @@ class Program:
         self._modules: OrderedDict[Path, Module] = OrderedDict()
         self.used: set[Path] = set()
         """The modules asked for since this was last emptied."""
+        self._size = 0
+        self._factories: dict[Path, list[str]] = {}
         self._broken: set[Path] = set()
         self._located: dict[tuple[Path, int, str], Path | None] = {}
         self._imports: dict[Path, list[Import]] = {}
@@ -43,6 +46,7 @@ class Program:
     def module(self, path: Path) -> Module:
         if path not in self._modules:
             self._modules[path] = Module(self.project.document(path))
+            self._size += self._modules[path].size
         self._modules.move_to_end(path)
         self.used.add(path)
         return self._modules[path]
@@ -67,16 +71,17 @@ class Program:
 
     def trim(self) -> None:
         """Drop the trees that were used longest ago. Never call this during a check."""
-        size = sum(module.size for module in self._modules.values())
-        while size > _MAX_CACHED_LINES:
-            size -= self._modules.popitem(last=False)[1].size
+        while self._size > _MAX_CACHED_LINES:
+            self.drop(next(iter(self._modules)))
 
     def drop(self, path: Path) -> None:
-        self._modules.pop(path, None)
+        if path in self._modules:
+            self._size -= self._modules.pop(path).size
 
     def forget(self, path: Path) -> None:
         self.drop(path)
         self._broken.discard(path)
+        self._factories.pop(path, None)
         trained, before = self._trains.pop(path, None), self._imports.pop(path, None)
         after = self.imports(path)
         if trained != self._trains[path]:
@@ -103,7 +108,9 @@ class Program:
         """The module, the package's `__init__.py` or the bare folder of that name."""
         if (folder, name) not in self._children:
             is_known = name in self._stems
-            candidates = (folder / name / "__init__.py", folder / f"{name}.py", folder / name) if is_known else ()
+            candidates = (
+                (folder / name / "__init__.py", folder / f"{name}.py", folder / name) if is_known else ()
+            )
             self._children[folder, name] = next((path for path in candidates if path in self._entries), None)
         return self._children[folder, name]
 
@@ -196,16 +203,29 @@ class Program:
             own = package_folder(path).name
             candidates = set(self._importers_by_word.get(own, ()))
             if path.name == "__init__.py":
-                candidates.update(e for e in self._importers_by_word.get("", ()) if str(e).startswith(str(path.parent)))
+                candidates.update(
+                    e for e in self._importers_by_word.get("", ()) if str(e).startswith(str(path.parent))
+                )
             for each in candidates:
                 for level, module, names in self.imports(each):
                     if module.endswith(own) or not module or own in names or own in module.split("."):
                         target = self.locate(each, level, module)
                         is_whole = own in names and target and self.child(package_folder(target), own) == path
-                        is_whole = is_whole or (names == ("*",) and self.locate(each, level, module.partition(".")[0]) == path)
+                        is_whole = is_whole or (
+                            names == ("*",) and self.locate(each, level, module.partition(".")[0]) == path
+                        )
                         for name in names if target == path else ("*",) if is_whole else ():
                             found.setdefault(name, set()).add(each)
         return self._taken[path]
+
+    def flag_factories(self, path: Path) -> list[str]:
+        """The top-level functions that spell out an `inplace=True`."""
+        if path not in self._factories:
+            text = self.text(path)
+            pieces = re.split(r"\n(?=def |class )", text) if "inplace" in text or "LU(" in text else []
+            found = (re.match(r"def (\w+)", piece) for piece in pieces if _HAS_FLAG.search(piece))
+            self._factories[path] = [match[1] for match in found if match]
+        return self._factories[path]
 
     def within_reach(self, script: Path) -> set[Path]:
         """The files that the programs which use this one may run."""

@@ -98,7 +98,8 @@ def _ask_for_more(m: Machine, plan: Plan) -> bool:
     before = len(plan.demanded) + len(plan.tensor_owners), m.exhausted and plan.allowance > 0
     is_asking = False
     for write in m.writes:
-        if write.unfollowed and not write.excused and outcome.may_be_tensor(write):
+        is_moot = write.intended and (write.on_state or write.target.base.fresh)
+        if write.unfollowed and not is_moot and not write.excused and outcome.may_be_tensor(write):
             plan.demanded.update(write.unfollowed)
             is_asking = True
     for node, base in m.undecided:
@@ -277,7 +278,9 @@ def _exercise(m: Machine, value: Value, at: Located, depth: int = 0) -> bool:
             _exercise_all(m, [item for _, item in option.entries], at, depth)
         elif isinstance(option, Table):
             _exercise_all(m, list(option.entries.values()), at, depth)
-    is_open = any(not (isinstance(option, Instance) and classes.method(m, option.cls, "forward")) for option in hot)
+    is_open = any(
+        not (isinstance(option, Instance) and classes.method(m, option.cls, "forward")) for option in hot
+    )
     return is_open or any(isinstance(option, Function) and option.closure for option in options(value))
 
 
