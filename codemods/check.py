@@ -9,13 +9,14 @@ from functools import partial
 from pathlib import Path
 
 from autograd_fix.analysis import candidates, cures, faults, messages, remedies, rewrites, syntax, traced
+from autograd_fix.analysis.frames import Spot
 from autograd_fix.analysis.machine import Context
 from autograd_fix.analysis.modules import Module, Unit
 from autograd_fix.analysis.program import Program
 from autograd_fix.analysis.remedies import Remedy
 from autograd_fix.analysis.scripts import Script, scripts_reaching, training_units, try_script
 from autograd_fix.analysis.survey import Survey
-from autograd_fix.analysis.tape import How
+from autograd_fix.analysis.tape import How, Write
 from autograd_fix.analysis.verdicts import TOO_COMPLEX, UNKNOWN_KIND, Verdict, judge
 from autograd_fix.findings import Declined, Edit, FileReport, Finding, Fix, Safety, Span, TracedFault
 from autograd_fix.options import Options
@@ -89,7 +90,9 @@ class _Check:
                 outcome = self._warning(verdict)
                 warnings.append(outcome) if isinstance(outcome, Finding) else declined.append(outcome)
         for unit in dict.fromkeys(run.root.unit for run in self.survey.runs if run.failed and not run.is_cut):
-            if unit.module is self.module:
+            if unit.module is self.module and unit.module.may_write(
+                unit.function or unit.module.tree.body[0]
+            ):
                 line = unit.function.lineno if unit.function else 1
                 declined.append(Declined(self.module.path, Span(line, 1, line, 1), TOO_COMPLEX))
         edited = {self.module.unit_at(finding.span.line) for finding in warnings}
@@ -97,7 +100,10 @@ class _Check:
             tuple(sorted([*errors, *warnings], key=lambda finding: finding.span)),
             tuple(sorted(declined, key=lambda each: each.span)),
             any(error.fix for error in errors)
-            or any(self.module.unit_at(each.span.line) in edited for each in declined),
+            or any(
+                self.module.unit_at(span.line) in edited
+                for span in [each.span for each in declined] + [each.span for each in errors]
+            ),
         )
 
     def _warning(self, verdict: Verdict) -> Finding | Declined:
@@ -113,9 +119,7 @@ class _Check:
             reason, spot = obstacle
             is_known = spot is not None and spot.node is not site.node
             where = "" if spot is None or spot.module is module else f"{spot.module.path.name}, "
-            return Declined(
-                module.path, span, reason, f"{where}line {spot.node.lineno}" if spot and is_known else ""
-            )
+            return Declined(module.path, span, reason, where + _line(spot) if spot and is_known else "")
         remedy = remedies.out_of_place(first, self.options.keep_dtype, is_error=False)
         if remedy is None:
             return Declined(module.path, span, str(rewrites.rewrite(first, self.options.keep_dtype)))
@@ -168,12 +172,16 @@ class _Check:
         site = fault.write.site
         verdict = self.verdicts(site.module).get(site.node)
         if verdict is None:
-            return remedies.protect(fault.saves, fault.write)
+            return remedies.protect(fault.saves, fault.write, self._is_safe)
         faulty = case.writes
         if site.module is not self.module:
             places = {write.spot.node for write in case.writes}
             faulty = [write for write in verdict.writes if write.spot.node in places]
-        return remedies.choose(fault, verdict, faulty, self.options.keep_dtype)
+        return remedies.choose(fault, verdict, faulty, self.options.keep_dtype, self._is_safe)
+
+    def _is_safe(self, write: Write) -> bool:
+        verdict = self.verdicts(write.site.module).get(write.site.node)
+        return verdict is not None and verdict.obstacle() is None
 
     def _error(self, case: faults.Case, remedy: Remedy | None) -> Finding:
         fault = case.fault
@@ -252,6 +260,11 @@ def _one_no_grad_for_neighbours(
         for index in group:
             found[index] = found[index][0], shared
     return found
+
+
+def _line(spot: Spot) -> str:
+    cell, line = spot.module.document.locate(spot.node.lineno)
+    return f"line {line}" if cell is None else f"cell {cell}, line {line}"
 
 
 def _fix(safety: Safety, remedy: Remedy) -> Fix:

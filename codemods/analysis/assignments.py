@@ -14,6 +14,7 @@ from autograd_fix.analysis import (
     functions,
     graph,
     indexing,
+    layers,
     names,
     operators,
     ops,
@@ -68,7 +69,7 @@ def locate(m: Machine, node: ast.expr) -> Place:
     return place
 
 
-def assign(m: Machine, target: ast.expr, value: Value, since: int = 0) -> None:
+def assign(m: Machine, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name):
         if type(value) is Data and len(value.base.names) < _MAX_NAMES:
             value.base.names += ((target.id, m.spot(target)),)
@@ -78,7 +79,7 @@ def assign(m: Machine, target: ast.expr, value: Value, since: int = 0) -> None:
     elif isinstance(target, ast.Attribute):
         set_attribute(m, m.evaluate(target.value), target, value)
     elif isinstance(target, ast.Subscript):
-        _set_item(m, locate(m, target.value), m.evaluate(target.slice), target, value, since)
+        _set_item(m, locate(m, target.value), m.evaluate(target.slice), target, value)
     elif isinstance(target, ast.Tuple | ast.List):
         _assign_several(m, target, value)
 
@@ -112,6 +113,7 @@ def set_attribute(m: Machine, owner: Value, node: ast.Attribute, value: Value) -
     def put(option: Value) -> Value:
         if isinstance(option, Instance):
             classes.build(m, option)
+            layers.note_child(m, option, node.attr, value)
             option.put(node.attr, m.overlay(option.attributes.get(node.attr), value, option.born))
         elif isinstance(option, Data):
             data_methods.set_attribute(m, option, node.attr, value, node)
@@ -122,16 +124,14 @@ def set_attribute(m: Machine, owner: Value, node: ast.Attribute, value: Value) -
     m.each(owner, put)
 
 
-def _set_item(
-    m: Machine, owner: Place, index: Value, node: ast.Subscript, value: Value, since: int = 0
-) -> None:
+def _set_item(m: Machine, owner: Place, index: Value, node: ast.Subscript, value: Value) -> None:
     def put(option: Value) -> Value:
         if isinstance(option, Data):
             if indexing.is_array(m, option, index, node):
-                return _write_item(m, owner, option, (index, value), node, since)
+                return _write_item(m, owner, option, (index, value), node)
             _store_out_of_sight(m, option, index, node, value)
             return option
-        if since and m.frame.statement is not None:
+        if isinstance(m.frame.statement, ast.Assign):
             m.other_kinds.setdefault(m.frame.statement, set()).add(Kind.CONTAINER)
         own = classes.method(m, option.cls, "__setitem__") if isinstance(option, Instance) else None
         holder = option.children if isinstance(option, Instance) and own is None else option
@@ -206,11 +206,11 @@ def _store_out_of_sight(m: Machine, owner: Data, index: Value, node: ast.Subscri
 
 
 def _write_item(
-    m: Machine, owner: Place, data: Data, given: tuple[Value, Value], node: ast.Subscript, since: int
+    m: Machine, owner: Place, data: Data, given: tuple[Value, Value], node: ast.Subscript
 ) -> Value:
     statement, holder = m.frame.statement, _holder(owner)
     assert statement is not None
-    reads_target = data.storage.last_read > since > 0
+    reads_target = any(m.value_times[0] < time < m.value_times[1] for time in data.storage.reads)
     index, value = operand(m, given[0], node.slice), operand(m, given[1], None)
     read_all(m, [data, *given], statement)
     effect = Effect(
@@ -247,14 +247,15 @@ def _write_item(
 
 
 def augmented(m: Machine, statement: ast.AugAssign) -> None:
-    since = m.tick()
     place = locate(m, statement.target)
+    since = m.tick()
     value = m.evaluate(statement.value)
+    m.value_times = since, m.tick()
     owner, target = place.owner, statement.target
     if owner is not None and place.index is not None and isinstance(target, ast.Subscript):
         tensors = [data for _, data in m.tensors(owner.value)]
         if any(indexing.is_array(m, data, place.index, target) for data in tensors):
-            _set_item(m, owner, place.index, target, _item_operation(m, statement, place.value, value), since)
+            _set_item(m, owner, place.index, target, _item_operation(m, statement, place.value, value))
             return
         m.undecided += [(target, data.base) for data in tensors]
     result = m.each(place.value, lambda option: _augment(m, statement, place, option, value))

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from functools import reduce
 
 from autograd_fix.analysis import classes, conditions, containers, layers, module_methods, operators, unknown
 from autograd_fix.analysis.frames import Located
 from autograd_fix.analysis.guards import ALWAYS, NEVER, Guard
-from autograd_fix.analysis.iteration import Turns, any_item, collected, turns
+from autograd_fix.analysis.iteration import Counting, Turns, any_item, collected, turns
 from autograd_fix.analysis.machine import Machine
+from autograd_fix.analysis.names import soften
 from autograd_fix.analysis.references import read, tensors_inside
 from autograd_fix.analysis.tensors import Data, Kind
 from autograd_fix.analysis.values import (
@@ -64,7 +66,8 @@ def _range(m: Machine, arguments: Arguments, at: Located) -> Value:
     bounds = [constant(value) for value in arguments.values]
     numbers = [bound for bound in bounds if isinstance(bound, int)]
     items = m.sequence([], "range")
-    items.rest = Scalar()
+    first = 0 if len(bounds) == 1 else bounds[0] if len(bounds) == 2 else None
+    items.rest = Counting(first) if isinstance(first, int) else Scalar()
     if bounds and len(numbers) == len(bounds) <= 3 and numbers[2:] != [0] and max(map(abs, numbers)) < 10**9:
         values = range(*numbers)
         is_setting = any(isinstance(value, Const) and value.soft for value in arguments.values)
@@ -151,7 +154,8 @@ def _enumerate(m: Machine, arguments: Arguments, at: Located) -> Value:
     start = constant(arguments.get(1, "start") or Const(0))
     pairs: list[tuple[Guard, Value]] = []
     for number, (guard, item) in enumerate(found.items):
-        index = Const(start + number) if found.exact and isinstance(start, int) else Scalar()
+        index: Value = Const(start + number) if isinstance(start, int) else Scalar()
+        index = index if found.exact else soften(index)
         pairs.append((guard, m.sequence([index, item], "tuple")))
     return collected(m, Turns(pairs, found.exact))
 
@@ -293,7 +297,12 @@ def _get_attribute(m: Machine, arguments: Arguments, at: Located) -> Value:
         return Scalar() if is_plain and isinstance(found, Data) and found.kind is Kind.UNKNOWN else found
     if isinstance(owner, Instance):
         classes.build(m, owner)
-        held = [value for value in owner.attributes.values() if value.hot]
+        spelt = arguments.nodes.get(1)
+        start = spelt.values[0] if isinstance(spelt, ast.JoinedStr) and spelt.values else None
+        prefix = str(start.value) if isinstance(start, ast.Constant) else ""
+        held = [
+            value for key, value in owner.attributes.items() if value.hot and key.startswith((prefix, "#"))
+        ]
         return any_item(m, m.sequence([*held, m.lost()]), at)
     return m.attribute(owner, "#", at) if isinstance(owner, Data) else m.lost()
 

@@ -14,7 +14,7 @@ from autograd_fix.analysis.roots import Root
 
 MAX_CALLERS = 24
 _CALLED_ON_THE_OBJECT = ("forward", "__call__", "__init__")
-_LOOKS_INSIDE = r"children\(|modules\(|_hook\(|get_submodule\("
+_LOOKS_INSIDE = r"(?<!self)\.(?:(?:named_)?(?:children|modules)|register_forward_\w+|get_submodule)\("
 
 
 @dataclass
@@ -96,7 +96,11 @@ class CallerIndex:
             if isinstance(statement, ast.ClassDef):
                 if name in map(syntax.last_name, statement.bases) and unit.function is None:
                     found.roots[Root(root.unit, Unit(unit.module, None, (statement,)))] = None
-            elif unit.classes != cls.classes and not mention.before.endswith(("super(", "isinstance(")):
+            elif (
+                unit.classes != cls.classes
+                and _is_use(unit.module, statement, name)
+                and not mention.before.endswith(("super(", "isinstance("))
+            ):
                 text = unit.module.text_of(unit.classes[-1]) if unit.classes else unit.text
                 if needs is None or needs.search(text):
                     found.roots[Root(unit)] = None
@@ -161,3 +165,11 @@ def _may_be_method_of(call: _Mention, cls: Unit, name: str) -> bool:
     if call.before.endswith("super()"):
         return cls.classes[-1].name in map(syntax.last_name, own.bases)
     return not isinstance(call.unit.module.members(own).definitions.get(name), Definition)
+
+
+def _is_use(module: Module, statement: ast.stmt, name: str) -> bool:
+    """Not a mere annotation in a signature."""
+    return (
+        not isinstance(statement, Definition)
+        or re.search(rf"= ?{name}\b", module.text_of(statement)) is not None
+    )

@@ -12,12 +12,20 @@ from autograd_fix.analysis import carried, views
 from autograd_fix.analysis.frames import Located, Loop
 from autograd_fix.analysis.guards import ALWAYS, NEVER, Guard
 from autograd_fix.analysis.machine import Machine
+from autograd_fix.analysis.names import soften
 from autograd_fix.analysis.references import lose
 from autograd_fix.analysis.tensors import Data
 from autograd_fix.analysis.values import MISSING, Const, Instance, Items, Scalar, Table, Value
 
 _MAX_NESTED_TWICE = 4
 _MAX_PLAIN_ITEMS = 6
+
+
+class Counting(Scalar):
+    """The numbers of a `range`. Errors take our turns for its first ones; safety takes them for any."""
+
+    def __init__(self, first: int) -> None:
+        self.first = first
 
 
 @dataclass
@@ -58,6 +66,8 @@ def _turns_of(m: Machine, value: Value, node: Located) -> Turns:
         return Turns(
             [(guard, views.iterated(m, value, split, i, node)) for i, guard in enumerate(guards)], False
         )
+    if isinstance(value, Counting):
+        return Turns([(guard, soften(Const(value.first + i))) for i, guard in enumerate(guards)], False)
     is_plain = isinstance(value, Scalar | Const)
     return Turns([(guard, Scalar() if is_plain else m.fresh()) for guard in guards], False)
 

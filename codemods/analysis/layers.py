@@ -159,6 +159,21 @@ def forward(m: Machine, instance: Instance, arguments: Arguments, at: Located) -
     return ops.compute(m, call) if setting is None else ops.with_flag(m, call, setting)
 
 
+def note_child(m: Machine, instance: Instance, name: str, value: Value) -> None:
+    """A `Sequential` also runs the layers that are assigned to it as attributes."""
+    if (
+        instance.native == "nn.Sequential"
+        and isinstance(instance.children, Items)
+        and name not in instance.attributes
+    ):
+        made = [each for each in options(value) if isinstance(each, Data) and each.kind is Kind.UNKNOWN]
+        is_built_here = any(
+            each.storage.origin in (Origin.LOCAL, Origin.LOST) and not each.base.operands for each in made
+        )
+        if is_built_here or any(isinstance(each, Instance) and each.is_module for each in options(value)):
+            containers.append(m, instance.children, value)
+
+
 def children_of(m: Machine, instance: Instance, at: Located) -> Value:
     children = instance.children
     if isinstance(children, Table):

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from autograd_fix.analysis.frames import Frame, Located, Loop, Spot
-from autograd_fix.analysis.guards import ALWAYS, NEVER, Guard, Guards
+from autograd_fix.analysis.guards import ALWAYS, Guard, Guards
+from autograd_fix.analysis.merging import MAX_OPTIONS, shorten, widen
 from autograd_fix.analysis.modules import Module, Unit
 from autograd_fix.analysis.program import Program
 from autograd_fix.analysis.tape import Backward, Fault, Save, Write
@@ -30,8 +31,6 @@ from autograd_fix.analysis.values import (
     Table,
     Value,
 )
-
-_MAX_OPTIONS = 12
 
 
 @dataclass
@@ -79,6 +78,8 @@ class Machine(ABC):
         self.autocast = False
         self.constructing = 0
         self.guessing = 0
+        self.value_times = 0, 0
+        """When the right-hand side of the current assignment began and ended."""
         self.has_hooks = False
         self.in_function_backward = False
         self.assumed: Guard = ALWAYS
@@ -92,6 +93,8 @@ class Machine(ABC):
         """Sites that were seen to write a number or a container."""
         self.undecided: list[tuple[ast.AST, Base]] = []
         self.overwritten: list[Save] = []
+        self.spoiling: dict[ast.AST, Guard] = {}
+        """For each write, the paths on which it reached a saved tensor."""
         self.faults: list[Fault] = []
         self.backwards: list[Backward] = []
         self.blind_steps: list[tuple[int, Spot]] = []
@@ -182,11 +185,7 @@ class Machine(ABC):
         for when, option in value.options:
             if guard := both(when, path):
                 if is_intricate(guard, path):
-                    # Forgetting which path has which value only makes fixes and errors rarer.
-                    picks = self.guards.one_of(len(value.options), guess=True)
-                    value.options = [
-                        (pick, each) for pick, (_, each) in zip(picks, value.options, strict=True)
-                    ]
+                    value.options = widen(self, value.options)
                     return [(both(pick, path), each) for pick, each in value.options]
                 found.append((guard, option))
         return found
@@ -243,25 +242,13 @@ class Machine(ABC):
                             option = Scalar()
                     merged[key] = (when, option)
         found = list(merged.values())
-        if len(found) > _MAX_OPTIONS:
-            found = self._give_up_on(found)
+        if len(found) > MAX_OPTIONS:
+            found = shorten(self, found)
         if len(found) < 2:
             return found[0][1] if found else Scalar()
         if any(self.guards.is_intricate(guard, self.path) for guard, _ in found):
-            picks = self.guards.one_of(len(found), guess=True)
-            found = [(pick, value) for pick, (_, value) in zip(picks, found, strict=True)]
+            found = widen(self, found)
         return Choice(found)
-
-    def _give_up_on(self, options: list[tuple[Guard, Value]]) -> list[tuple[Guard, Value]]:
-        from autograd_fix.analysis.references import lose
-
-        kept, anywhere = options[: _MAX_OPTIONS // 3], NEVER
-        dropped = options[_MAX_OPTIONS // 3 :]
-        for guard, value in dropped:
-            lose(self, value)
-            anywhere = self.guards.either(anywhere, guard)
-        are_plain = all(isinstance(value, Const | Scalar) for _, value in dropped)
-        return [*kept, (anywhere, Scalar() if are_plain else self.lost())]
 
     def overlay(self, old: Value | None, new: Value, live: Guard) -> Value:
         """What a place holds after a store on the running paths. It can be read on the `live` ones."""
@@ -279,12 +266,12 @@ class Machine(ABC):
 
 def _identity(value: Value) -> object:
     kind = type(value)
-    if kind is Scalar:
+    if kind is Scalar or (isinstance(value, Const) and type(value.value) in (int, float)):
         return Scalar
     if isinstance(value, Const) and kind is Const and not value.soft:
-        return Scalar if type(value.value) in (int, float) else (type(value.value), value.value)
+        return type(value.value), value.value
     return value
 
 
 def _is_same_number(a: Value, b: Value) -> bool:
-    return isinstance(a, Const) and isinstance(b, Const) and a.value == b.value
+    return isinstance(a, Const) and isinstance(b, Const) and a.value == b.value and a.soft == b.soft

@@ -137,6 +137,7 @@ def inherit_kind(m: Machine, result: Data, operands: list[Value]) -> None:
         (kind for kind in (Kind.ARRAY, Kind.CONTAINER, Kind.UNKNOWN) if kind in kinds), Kind.NUMBER
     )
     if base.kind is Kind.UNKNOWN:
+        base.of_settings = all(data.is_setting for _, data in found)
         base.operands = tuple(data.base for _, data in found)
         result.storage.sources = tuple({key for _, data in found for key in data.storage.sources})
 

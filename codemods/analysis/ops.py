@@ -104,6 +104,13 @@ def read_operands(m: Machine, call: Call) -> None:
 
 
 def _inputs(call: Call) -> graph.Tensors:
+    found = _flowing(call)
+    if len(found) > 1 and any(data.kind is Kind.TENSOR for _, data in found):
+        return [(guard, data) for guard, data in found if not data.is_setting]
+    return found
+
+
+def _flowing(call: Call) -> graph.Tensors:
     return [
         pair
         for position in call.form.flows
@@ -175,6 +182,7 @@ def effect_of(m: Machine, call: Call, how: How) -> Effect:
     effect = Effect(
         site_of(m, call.at, how), call.at, call.short_name, call.operands[position].expression, others
     )
+    effect.operands = [(guard, data) for guard, data in others if not data.is_setting]
     effect.partial = call.short_name.startswith(_PARTIAL)
     effect.reshapes, effect.untracked, effect.under_no_grad = op.reshapes, not op.tracked, op.under_no_grad
     twin = facts.op(f"{call.name.rpartition('.')[0]}.{op.twin}") if op.twin else None

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from autograd_fix.analysis.frames import Frame, Located
-from autograd_fix.analysis.guards import Guard
+from autograd_fix.analysis.guards import ALWAYS, Guard
 from autograd_fix.analysis.tensors import Data, Origin
 from autograd_fix.analysis.values import (
     Choice,
@@ -30,12 +30,13 @@ if TYPE_CHECKING:
     from autograd_fix.analysis.machine import Machine
 
 NOT_FOLLOWED = "it passes through code that could not be followed"
+_RECENT_READS = 8
 
 
 def read(m: Machine, guard: Guard, data: Data, node: Located | None, only_shape: bool = False) -> None:
     storage = data.storage
     if not only_shape:
-        storage.last_read = m.tick()
+        storage.reads = (*storage.reads[-_RECENT_READS:], m.tick())
         if data.produced_by is not None:
             data.produced_by.result_used = True
     writes = storage.unobserved
@@ -135,13 +136,13 @@ def keep(m: Machine, values: Iterable[Value], node: Located) -> None:
         data.storage.kept_at = m.spot(node)
 
 
-def lose(m: Machine, value: Value) -> None:
+def lose(m: Machine, value: Value, when: Guard = ALWAYS) -> None:
     """Stop tracking a value. Nothing in it can be rewritten any more."""
     for guard, part in inside(m, [value]):
         if isinstance(part, Flag):
             m.flag_obstacles[part.node] = NOT_FOLLOWED
         elif isinstance(part, Data):
-            read(m, guard, part, None)
+            read(m, m.guards.both(guard, when), part, None)
             if part.flag is not None:
                 m.flag_obstacles[part.flag.node] = NOT_FOLLOWED
             if part.storage.origin is not Origin.STATE:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from autograd_fix.analysis import cures, rewrites, syntax
 from autograd_fix.analysis.cures import Cure
-from autograd_fix.analysis.modules import Module
 from autograd_fix.analysis.outcome import settled_kind
 from autograd_fix.analysis.tape import Fault, How, Save, Write
 from autograd_fix.analysis.tensors import Kind
@@ -15,6 +16,8 @@ from autograd_fix.analysis.verdicts import Verdict
 from autograd_fix.analysis.writes import NO_NAME
 from autograd_fix.rules import Rule
 
+IsSafe = Callable[[Write], bool]
+"""Whether nothing would notice if the site of this write were out of place."""
 UNDER_NO_GRAD = "update the leaf under `torch.no_grad()`"
 _REWRITTEN = {
     How.AUGMENTED: "assign the result to a new tensor",
@@ -37,7 +40,9 @@ def out_of_place(verdict: Verdict, keep_dtype: bool, is_error: bool = True) -> R
     return None if isinstance(found, str) else Remedy(found, _REWRITTEN[verdict.site.how], rebinds=True)
 
 
-def choose(fault: Fault, verdict: Verdict, same_site: list[Write], keep_dtype: bool) -> Remedy | None:
+def choose(
+    fault: Fault, verdict: Verdict, same_site: list[Write], keep_dtype: bool, is_safe: IsSafe
+) -> Remedy | None:
     """`same_site` are the executions of the site that have this fault."""
     write = fault.write
     assert write is not None
@@ -53,20 +58,20 @@ def choose(fault: Fault, verdict: Verdict, same_site: list[Write], keep_dtype: b
         if loop and all(save.node.time < loop.start for save in fault.saves):
             if hoisted := rewrites.before_loop(verdict, write):
                 return Remedy(hoisted, "clone the tensor once, before the loop", rebinds=True)
-    return protect(fault.saves, write)
+    return protect(fault.saves, write, is_safe)
 
 
-def protect(saves: list[Save], write: Write) -> Remedy | None:
+def protect(saves: list[Save], write: Write, is_safe: IsSafe) -> Remedy | None:
     found: list[Cure] = []
     for save in saves:
-        expression = _protectable(save, write)
+        expression = _protectable(save, write, is_safe)
         if expression is None:
             return None
         found.append(cures.CloneExpression(save.node.spot.module, expression))
     return Remedy(list(dict.fromkeys(found)), "keep the write, and clone what is saved") if found else None
 
 
-def _protectable(save: Save, write: Write) -> ast.expr | None:
+def _protectable(save: Save, write: Write, is_safe: IsSafe) -> ast.expr | None:
     expression, data = save.expression, save.data
     if expression is None or not (settled_kind(data.base) is Kind.TENSOR or data.base.indexed_as_tensor):
         return None
@@ -77,7 +82,7 @@ def _protectable(save: Save, write: Write) -> ast.expr | None:
     earlier = data.produced_by
     if earlier is not None and earlier.spot.node is expression:
         # The op worked in place, so its input's other references must go on seeing later writes.
-        return None if earlier.is_statement or earlier.observer or earlier.obstacle else expression
+        return None if earlier.is_statement or not is_safe(earlier) else expression
     return expression
 
 
@@ -87,12 +92,7 @@ def _for_leaf(write: Write, verdict: Verdict, faulty: list[Write], keep_dtype: b
     made = base.leaf.spot
     is_learnt = base.is_parameter or base.grad_is_read or bool(write.target.storage.kept)
     is_filled = write.operand_level and not write.is_update
-    if (
-        is_filled
-        and not is_learnt
-        and isinstance(made.node, ast.Call)
-        and not _is_statement(made.module, made.node)
-    ):
+    if is_filled and not is_learnt and isinstance(made.node, ast.Call) and _is_blank(made.node):
         return Remedy([cures.CloneExpression(made.module, made.node)], "fill a clone of the leaf")
     if _gradient_should_flow(write):
         if write.obstacle == NO_NAME or verdict.obstacle(ignoring=faulty) is not None:
@@ -106,7 +106,7 @@ def _for_leaf(write: Write, verdict: Verdict, faulty: list[Write], keep_dtype: b
     statement = write.spot.module.around(write.spot.node)[-1].statement
     is_simple = isinstance(statement, ast.AugAssign | ast.Expr) or write.site.how is How.ITEM
     is_everywhere = all(
-        each in faulty or not each.recording or not each.level or each.reaches_caller
+        each.target.base.leaf is not None or not each.recording or not each.level or each.reaches_caller
         for each in verdict.writes
     )
     if not is_simple or not is_everywhere or (is_filled and write.result_used and not base.is_parameter):
@@ -114,9 +114,10 @@ def _for_leaf(write: Write, verdict: Verdict, faulty: list[Write], keep_dtype: b
     return Remedy([cures.WithoutGrad(write.spot.module, (statement,))], UNDER_NO_GRAD)
 
 
-def _is_statement(module: Module, node: ast.expr) -> bool:
-    statement = module.around(node)[-1].statement
-    return isinstance(statement, ast.Expr) and statement.value is node
+def _is_blank(made: ast.Call) -> bool:
+    """A buffer to be filled, as against an input or a weight, whose own gradient someone may want."""
+    text = ast.unparse(made)
+    return "requires_grad=" in text and re.search(r"(zeros|empty|ones|full)(_like)?\(", text) is not None
 
 
 def _gradient_should_flow(write: Write) -> bool:

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 _CASTS = frozenset({"to", "type", "type_as", "float", "as_tensor", "asarray", "cpu"})
 _RESHAPES = frozenset({"reshape", "reshape_as", "flatten", "Flatten", "contiguous", "ravel", "rearrange"})
+_NEVER_0D = frozenset(
+    {"arange", "randperm", "nonzero", "topk", "multinomial", "unique", "flatten", "unsqueeze", "cat", "stack"}
+)
 _WIDTHS = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 
 
@@ -73,10 +76,14 @@ def _new(m: Machine, call: Call, node: Node | None) -> Data:
     is_constant = is_integral(op.dtype) or not call.form.differentiable_outputs
     data = graph.output(m, None if is_constant else node)
     data.dtype = dtype
+    first = call.operands.get(0)
+    is_listed = call.short_name == "tensor" and first is not None and isinstance(first.value, Items)
+    data.has_dimensions = is_listed or call.short_name in _NEVER_0D
     data.base.fresh = op.allocates or call.short_name == "clone" or (m.recording and not data.grad)
     for position, given in call.operands.items():
         for _, other in given.tensors:
             data.from_grad |= other.from_grad and position in call.form.flows
+            data.has_dimensions |= other.has_dimensions and op.pointwise
             if position == 0 and op.layout == "keeps" and other.layout is not Layout.STRIDED:
                 data.layout = other.layout
     wanted = named(op, call.operands, "requires_grad") if op.allocates else None
@@ -157,6 +164,7 @@ def _shared(m: Machine, call: Call, data: Data) -> Value:
             other.restriction = None
     else:
         other = _cast_or_copy(m, call, data)
+    other.has_dimensions = name in _NEVER_0D or (data.has_dimensions and op.pointwise)
     if op.layout == "permutes":
         other.layout = _permuted(call, data)
     elif name == "contiguous":

@@ -49,7 +49,9 @@ def _rewrite_call(verdict: Verdict, target: ast.expr, cast: bool, is_error: bool
     module, call, writes = verdict.site.module, verdict.site.node, verdict.writes
     assert isinstance(call, ast.Call)
     loses_layout = any(write.loses_layout for write in writes)
-    cannot_cast = cast and not syntax.is_repeatable(target)
+    cannot_cast = cast and not (
+        isinstance(target, ast.Name | ast.Attribute | ast.Subscript) and syntax.is_repeatable(target)
+    )
     if verdict.site.how is How.OUT:
         if loses_layout or cannot_cast:
             return OTHER_LAYOUT if loses_layout else OTHER_DTYPE

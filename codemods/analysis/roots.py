@@ -259,7 +259,11 @@ def _run_methods(m: Machine, instance: Instance, at: Located) -> None:
 def _call_layer(m: Machine, layer: Value, at: Located) -> None:
     m.path, start = ALWAYS, len(m.writes)
     signal = m.fresh(Kind.TENSOR, Grad.LIKELY, Origin.ARGUMENT)
-    outcome.finish_call(m, None, m.call(layer, Arguments([signal]), at), [layer], start)
+    was_called = any(write.flag is not None and write.flag.hot for write in m.writes)
+    m.guessing += was_called  # its real calls have shown its faults
+    result = m.call(layer, Arguments([signal]), at)
+    m.guessing -= was_called
+    outcome.finish_call(m, None, result, [layer], start)
 
 
 def _exercise(m: Machine, value: Value, at: Located, depth: int = 0) -> bool:

@@ -34,8 +34,9 @@ def _assign(m: Machine, statement: ast.Assign | ast.AnnAssign) -> None:
     since = m.tick()
     is_flag = syntax.is_true(statement.value) and len(targets) == 1 and _is_flag_key(targets[0])
     value = m.flag(statement.value) if is_flag else m.evaluate(statement.value)
+    m.value_times = since, m.tick()
     for target in targets:
-        assignments.assign(m, target, value, since)
+        m.assign(target, value)
 
 
 def _is_flag_key(target: ast.expr) -> bool:

@@ -15,9 +15,10 @@ from autograd_fix.analysis.frames import Located
 from autograd_fix.analysis.machine import Context, Plan
 from autograd_fix.analysis.modules import Module, Unit
 from autograd_fix.analysis.outcome import NOT_RETURNED, PROMISED
+from autograd_fix.analysis.references import NOT_FOLLOWED
 from autograd_fix.analysis.roots import Root, Run
 from autograd_fix.analysis.tape import How, Write
-from autograd_fix.analysis.tensors import Kind
+from autograd_fix.analysis.tensors import Grad, Kind
 
 TOO_MANY_CALLERS = "the tensor is an argument, and not all callers could be followed"
 _MAX_LEVELS = 6
@@ -71,6 +72,7 @@ class Survey:
                 for callee in job.callees:
                     callee.callers.append(run)
                 if is_new:
+                    self._excuse_what_was_not_followed(run, job)
                     self.runs.append(run)
                     self._schedule(run, job, following)
             jobs = following
@@ -99,6 +101,21 @@ class Survey:
         self._steps_left -= self.context.steps - before
         return run
 
+    def _excuse_what_was_not_followed(self, run: Run, job: _Job) -> None:
+        """A run may show a hazard for any site, but must be complete only for those that wait on it."""
+
+        def waits(node: ast.AST) -> bool:
+            if job.level or self.module is None or not isinstance(node, Located):
+                return node in job.needing
+            return run.root.unit.module is self.module and self.module.unit_at(node.lineno) == run.root.unit
+
+        for write in run.writes:
+            if write.obstacle == NOT_FOLLOWED and not (job.trains or waits(write.site.node)):
+                write.obstacle = None
+        run.flag_obstacles = {
+            n: why for n, why in run.flag_obstacles.items() if why != NOT_FOLLOWED or waits(n)
+        }
+
     def _is_studied(self, unit: Unit, job: _Job, module: Module, node: Located) -> bool:
         if module is not self.module:
             return False
@@ -121,6 +138,8 @@ class Survey:
             for f in run.faults
             if f.provisional and (job.sites is None or f.spot.node in job.sites)
         }
+        if not run.root.unit.module.is_small:  # a library's model is there to be trained, whoever calls it
+            faults -= {f.spot.node for f in run.faults if any(save.level >= Grad.LIKELY for save in f.saves)}
         flags = {flag.node for flag in (*run.flags_built, *(w.flag for w in run.writes)) if flag and flag.hot}
         is_handed_on = run.returns_hot or (is_unreached and bool(run.hot_names))
         if job.trains:

@@ -58,7 +58,8 @@ class Storage:
     kept: Guard = NEVER
     """Where something out of sight holds on to it."""
     kept_at: Spot | None = None
-    last_read = 0
+    reads: tuple[int, ...] = ()
+    """When it was last read."""
     sources: tuple[int, ...] = ()
     """The calls, not yet followed, that produced it."""
     lent: tuple[int, ...] = ()
@@ -67,6 +68,7 @@ class Storage:
     """The input of the callable that returned it, which a caller may show to be an identity."""
     foreign_items = False
     """If it is a container, its items belong to someone else."""
+    united: tuple[Storage, ...] = ()
     unobserved: list[Write] | None = None
     """Writes that no older reference has been seen to read yet, oldest first."""
 
@@ -81,12 +83,14 @@ class Base:
     has_grad = False
     """Whether a backward has filled its `.grad`, so that a step will write it."""
     last_write: Write | None = None
+    last_recorded_write: Write | None = None
     history: tuple[Node, ...] = ()
     saves: list[Save] | None = None
     names: tuple[tuple[str, Spot], ...] = ()
     items: dict[object, Base] | None = None
     operands: tuple[Base, ...] = ()
     """What it was computed from, while its own kind is unknown."""
+    of_settings = False
     grad_is_read = False
     arithmetic = False
     used_as_number = False
@@ -123,6 +127,8 @@ class Data(Value):
     dtype: str | None = None
     layout = Layout.DENSE
     is_view = False
+    has_dimensions = False
+    """It is known not to be 0-d, so that as an index it makes a copy."""
     restriction: Restriction | None = None
     parts: tuple[tuple[object, int], ...] = ()
     """Which piece of which split it is. Different pieces of one split do not overlap."""
@@ -156,6 +162,18 @@ class Data(Value):
     @property
     def level(self) -> Grad:
         return self.grad if self.detached or self.grad >= self.base.grad else self.base.grad
+
+    @property
+    def is_setting(self) -> bool:
+        """Beside a tensor, something like `config.scale` or `size[0] - 1` is taken for a plain number."""
+        if self.base.kind is not Kind.UNKNOWN or self.grad > Grad.MAYBE:
+            return False
+        return (
+            self.is_item
+            or self.base.used_as_number
+            or self.base.of_settings
+            or self.storage.origin is Origin.STATE
+        )
 
     @property
     def nodes(self) -> tuple[Node, ...]:

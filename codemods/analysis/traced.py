@@ -10,6 +10,7 @@ from autograd_fix.analysis.frames import Located
 from autograd_fix.analysis.modules import Module
 from autograd_fix.analysis.remedies import UNDER_NO_GRAD, Remedy, out_of_place
 from autograd_fix.analysis.verdicts import Verdict
+from autograd_fix.analysis.writes import NO_NAME
 from autograd_fix.findings import Place, TracedFault
 from autograd_fix.rules import Rule
 
@@ -35,6 +36,13 @@ def remedy_at_write(fault: TracedFault, verdict: Verdict, keep_dtype: bool) -> R
         statement = write.spot.module.around(write.spot.node)[-1].statement
         if write.flag is None and isinstance(statement, ast.AugAssign | ast.Expr | ast.Assign):
             return Remedy([cures.WithoutGrad(write.spot.module, (statement,))], UNDER_NO_GRAD)
+    if (
+        write is not None
+        and fault.rule is Rule.LEAF_WRITTEN
+        and write.obstacle != NO_NAME
+        and not write.on_state
+    ):
+        return out_of_place(verdict, keep_dtype)  # the write never succeeded, so nothing relies on it
     if verdict.obstacle() is not None or (write is not None and not write.recording and write.flag is None):
         return None
     found = out_of_place(verdict, keep_dtype)

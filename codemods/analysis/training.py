@@ -7,7 +7,7 @@ import re
 
 from autograd_fix.analysis import carried, graph
 from autograd_fix.analysis.frames import Located, Spot
-from autograd_fix.analysis.guards import NEVER, Guard
+from autograd_fix.analysis.guards import Guard
 from autograd_fix.analysis.machine import Machine
 from autograd_fix.analysis.references import keep, read_all, tensors_inside
 from autograd_fix.analysis.tape import Backward, Fault, How, Node, Save, Write, reach
@@ -126,13 +126,15 @@ def is_shown(save: Save) -> bool:
 
 
 def clashes(m: Machine, save: Save, guard: Guard) -> list[Write]:
-    """The writes that spoil a save for a backward that arrives on these paths."""
-    guard = m.guards.without(guard, save.node.freed)
-    found: dict[ast.AST, tuple[Guard, Write]] = {}
-    for clash, write in save.overwritten:
-        before, first = found.get(write.spot.node, (NEVER, write))
-        found[write.spot.node] = m.guards.either(before, m.guards.both(clash, guard)), first
-    return [write for clash, write in found.values() if is_certain(m, clash)]
+    """The writes that spoil a save for a backward that arrives on these paths.
+
+    Where we had to guess which tensor is written, it must be a saved one whichever it is.
+    """
+    guard = m.guards.both(m.guards.without(guard, save.node.freed), m.assumed)
+    found = {
+        write.spot.node: write for clash, write in reversed(save.overwritten) if m.guards.both(clash, guard)
+    }
+    return [write for node, write in found.items() if is_certain(m, m.spoiling[node])]
 
 
 def _report_freed(m: Machine, record: Backward) -> bool:

@@ -122,6 +122,13 @@ def put_off(m: Machine, key: int, arguments: Arguments, at: Located) -> Value:
             values = values[1:]
     inputs = read_all(m, values, at)
     result = _result(m, None, inputs, at)
+    tensors = [data for _, data in inputs if data.kind is Kind.TENSOR]
+    if (
+        tensors
+        and not any(data.level for data in tensors)
+        and not any(isinstance(v, Instance) for v in arguments.values)
+    ):
+        result.grad = Grad.NO
     if receiver is not None and result.node is not None and receiver.native is not None:
         result.node.level = result.grad = Grad.LIKELY
     lend(inputs, result, (key,))

@@ -69,6 +69,12 @@ class Verdict:
             self.writes[0]
         ):
             return False
+        if isinstance(node := self.site.node, ast.AugAssign) and isinstance(node.op, _INTEGER_OPERATORS):
+            return (
+                assume_tensors
+                and Kind.NUMBER not in self.kinds
+                or any(w.level >= Grad.LIKELY for w in self.writes)
+            )
         if Kind.TENSOR in self.kinds:
             return True
         if self.kinds != {Kind.UNKNOWN} or not (self.site.module.uses_torch or assume_tensors):
@@ -77,22 +83,25 @@ class Verdict:
 
     def _is_probably_plain(self) -> bool:
         """Counters, sizes and dicts of unknown kind, which nobody wants to hear of."""
-        node = self.site.node
-        if isinstance(node, ast.AugAssign) and self.site.how is How.AUGMENTED:
-            if isinstance(node.op, _INTEGER_OPERATORS):
-                return True
-            is_argument = any(write.target.storage.origin is Origin.ARGUMENT for write in self.writes)
-            is_computed = any(
-                write.target.node is not None and write.level >= Grad.LIKELY for write in self.writes
-            )
-            return not (is_argument or is_computed or any(write.operand_level for write in self.writes))
-        return not any(write.arithmetic for write in self.writes)
+        if self.site.how is not How.AUGMENTED:
+            return not any(write.arithmetic for write in self.writes)
+        is_argument = any(
+            w.target.storage.origin is Origin.ARGUMENT and not w.target.is_item for w in self.writes
+        )
+        return not is_argument and all(
+            write.level < Grad.LIKELY and not _is_from_a_call(write) for write in self.writes
+        )
 
     def needs_assumption(self) -> bool:
         """Whether the rewrite would be wrong for something that the target may be."""
         if Kind.TENSOR in self.kinds or self.site.how is How.FLAG:
             return False
         return self.site.how is not How.AUGMENTED or not any(write.arithmetic for write in self.writes)
+
+
+def _is_from_a_call(write: Write) -> bool:
+    """What a callable out of sight made of a tensor, or of what may be one."""
+    return write.target.node is not None and write.target.node.model is not None
 
 
 def _works_on_a_clone(write: Write) -> bool:

@@ -15,7 +15,7 @@ def view(data: Data) -> Data:
     """It surely shares the storage. Making it reads nothing, so it is as old as what it views."""
     other = data.twin()
     other.is_view = True
-    other.attributes = None
+    other.attributes, other.has_dimensions = None, False
     return other
 
 
@@ -118,8 +118,8 @@ def copies(index: Value, node: ast.expr) -> bool:
 
 def _is_list_or_mask(part: Value) -> bool:
     if isinstance(part, Items):
-        return part.type_name == "list" and all(type(item) is Const for _, item in part.entries)
-    return isinstance(part, Data) and part.dtype == "bool"
+        return part.type_name == "list" and all(type(item) in (Const, Scalar) for _, item in part.entries)
+    return isinstance(part, Data) and (part.dtype == "bool" or part.has_dimensions)
 
 
 def is_basic(index: Value) -> bool:

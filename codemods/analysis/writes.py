@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from autograd_fix.analysis import graph
 from autograd_fix.analysis.frames import Located
-from autograd_fix.analysis.guards import Guard
+from autograd_fix.analysis.guards import NEVER, Guard
 from autograd_fix.analysis.machine import Machine
 from autograd_fix.analysis.references import NOT_FOLLOWED
 from autograd_fix.analysis.tape import Fault, How, Node, Site, Write
@@ -83,6 +83,8 @@ def _overwrite(m: Machine, data: Data, effect: Effect) -> Value:
 
     base = data.base
     base.last_write = write
+    if write.recording and write.target.restriction is None and not (write.excused or write.uncertain):
+        base.last_recorded_write = write
     if not write.partial and write.level:
         base.fresh = False
     if base.leaf is not None and not write.recording:
@@ -192,6 +194,9 @@ def _spoil_saves(m: Machine, write: Write) -> None:
             if not save.overwritten:
                 m.overwritten.append(save)
             save.overwritten.append((clash, write))
+            before = m.spoiling.get(write.spot.node, NEVER)
+            if not m.guards.is_intricate(before):
+                m.spoiling[write.spot.node] = m.guards.either(before, clash)
             save.intact = m.guards.without(save.intact, write.guard)
     base.saves = [save for save in base.saves if save.intact]
 
@@ -225,12 +230,15 @@ def _check_target(m: Machine, write: Write) -> None:
 
 def check_piece(m: Machine, guard: Guard, data: Data) -> None:
     """An output of `chunk` can no longer be used once its base has been written."""
-    restriction, write = data.restriction, data.base.last_write
+    restriction, write = data.restriction, data.base.last_recorded_write
     if restriction is None or write is None or restriction.op == "expand" or write.time < restriction.time:
         return
-    if write.target.restriction is not None or not write.recording or write.excused or write.uncertain:
-        return
-    if m.recording and data.level >= Grad.LIKELY and is_certain(m, m.guards.both(guard, write.guard)):
+    if (
+        data.born < write.time
+        and m.recording
+        and data.level >= Grad.LIKELY
+        and is_certain(m, m.guards.both(guard, write.guard))
+    ):
         evidence = [(restriction.spot, f"{describe(restriction.op)} made views of it that are used later")]
         fault = Fault(Rule.SHARED_VIEW_WRITTEN, write.spot, write, provisional=True, evidence=evidence)
         m.faults.append(fault)
