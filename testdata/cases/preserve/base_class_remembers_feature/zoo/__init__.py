@@ -1,0 +1,1 @@
+from .student import Student

@@ -1,0 +1,1 @@
+from .sampling import suppress as ban_tokens

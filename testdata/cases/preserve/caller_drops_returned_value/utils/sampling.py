@@ -1,0 +1,3 @@
+def suppress(scores, ids):
+    scores[:, ids] = -1e4
+    return scores

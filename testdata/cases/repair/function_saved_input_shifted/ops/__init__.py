@@ -1,0 +1,3 @@
+from .act import Swish as _Swish
+
+swish = _Swish.apply

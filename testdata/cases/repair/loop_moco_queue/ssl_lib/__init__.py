@@ -1,0 +1,1 @@
+from .moco import MoCo

@@ -1,0 +1,2 @@
+from .models import build_model
+from .losses import criterion
