@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import sys
@@ -20,6 +21,8 @@ def main() -> None:
         name = f"{PROGRAM} {command}"
     elif words[:1] == ["check"] and not os.path.exists("check"):
         del words[0]  # as ruff is called
+    if command == "check":
+        gc.set_threshold(0)  # leaves collecting to the engine, which spares the syntax trees
     try:
         importlib.import_module(f"{__name__}.{command}").app(args=words, prog_name=name)
     except console.UsageError as error:
@@ -27,3 +30,5 @@ def main() -> None:
         sys.exit(console.EXIT_TROUBLE)
     except KeyboardInterrupt:
         sys.exit(console.EXIT_INTERRUPTED)
+    finally:
+        gc.freeze()  # or the interpreter goes through every tree once more as it exits

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 _RECURSION_LIMIT = 20_000
 _STACK_SIZES = (255 << 20, 64 << 20, 16 << 20)  # Windows takes less than 256 MB; a memory cap may take less
-_GC_THRESHOLDS = (200_000, 10, 10)
 _MAX_OPEN_PROJECTS = 4
 
 T = TypeVar("T")
@@ -66,7 +65,7 @@ class Edited(NamedTuple):
 
 
 def on_deep_stack(work: Callable[[], T]) -> T:
-    """Run with room for long `elif` chains, and with the cycle collector, which triples a parse, calmed."""
+    """Run with room for long `elif` chains, and without the cycle collector, which triples a parse."""
     results: list[T] = []
     errors: list[BaseException] = []
 
@@ -76,14 +75,16 @@ def on_deep_stack(work: Callable[[], T]) -> T:
         except BaseException as error:
             errors.append(error)
 
-    limit, thresholds, stack_size = sys.getrecursionlimit(), gc.get_threshold(), threading.stack_size()
+    limit, was_collecting, stack_size = sys.getrecursionlimit(), gc.isenabled(), threading.stack_size()
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
-    gc.set_threshold(*_GC_THRESHOLDS)
+    gc.disable()
     try:
         _start_thread(run).join()
     finally:
         threading.stack_size(stack_size)
-        gc.set_threshold(*thresholds)
+        gc.collect(0)  # all of the garbage is young, and the trees that stay are not visited again
+        if was_collecting:
+            gc.enable()
         sys.setrecursionlimit(limit)
     if errors:
         raise errors.pop()
@@ -178,6 +179,10 @@ class Workspace:
     def _inspect(self, target: Target, render: Rendering) -> Inspection:
         project, checker = self._opened(target)
         document, selection = project.document(target.path), target.selection
+        if not gc.get_threshold()[0]:
+            # The process is ours. The tree has no cycles, so the collector need never visit it.
+            checker.program.module(target.path)
+            gc.freeze()
         report = checker.check(target.path, target.traced)
         findings = sorted(
             selection.wanted(report.findings, document), key=lambda each: (each.span, each.rule.code)

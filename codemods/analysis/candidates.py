@@ -17,6 +17,8 @@ _TENSOR_HINT = re.compile(
 )
 _CONTAINERS = (ast.List, ast.Tuple, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.JoinedStr)
 INITIALISER = re.compile(r"init(?!__|ial)|reset|load|fuse|convert|tie_|resize_.*embed|prune|checkpoint")
+_TORCH_IN_SIGHT = re.compile(r"torch|\bnn\.|\bF\.|Tensor|dim=|[a-z]_\(|inplace|def forward|backward|\.to\(")
+_TORCH_CALL = re.compile(r"(?:torch|nn|F)\.[\w.]+\(|backward\(")
 _NO_GRAD = frozenset({"no_grad", "inference_mode"})
 _OPTIMIZER = re.compile(r"\nclass \w+\([\w.]*Optimizer\)")
 _WORD_BEFORE = re.compile(r"\w*$")
@@ -49,6 +51,10 @@ def units(module: Module) -> list[Unit]:
             unit.function is not None and INITIALISER.search(unit.function.name) and not module.is_small
         )
         if any(modes.is_kernel(position.statement) for position in around) or (is_set_up and not is_flag):
+            continue
+        if module.uses_numpy and not module.is_small and not _TORCH_IN_SIGHT.search(unit.text):
+            continue
+        if unit.function is None and not (module.is_small or is_flag or _TORCH_CALL.search(unit.text)):
             continue
         # Without gradient a write is not ours, but it can spoil what its object's other methods saved.
         is_unrecorded = not _NO_GRAD.isdisjoint(syntax.decorators(unit.function or statement))

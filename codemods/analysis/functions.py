@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from autograd_fix.analysis import modes, syntax, unknown, views
 from autograd_fix.analysis.frames import Frame, Located
@@ -29,6 +30,8 @@ from autograd_fix.analysis.values import (
 _MAX_DEPTH = 30
 _MAX_RECURSION = 3
 _LEVELS_ON_DEMAND = 1
+_INTEGERS = re.compile(r"(^|_)(ids|idx|index|indices|labels|lengths)$|attention_mask$")
+"""Names only ever hold a finding back."""
 _SCALAR_TYPES = frozenset({"int", "float", "bool", "str", "bytes", "complex", "Size", "dtype", "device"})
 _CONTAINER_TYPES = frozenset(
     {"list", "dict", "set", "tuple", "sequence", "mapping", "iterable", "ordereddict", "mutablemapping"}
@@ -43,7 +46,7 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
     needed = needed or function.closure is not None or getattr(function.node, "name", "") == "__init__"
     if not (needed or is_hot or is_demanded or caller.allowance > 0):
         return unknown.put_off(m, key, arguments, at)
-    if not needed and m.steps > m.plan.budget * (2 if is_hot else 1):
+    if not needed and m.steps > m.plan.budget:
         m.exhausted = True
         return unknown.give_up(m, arguments) if is_hot else unknown.put_off(m, key, arguments, at)
     if caller.depth >= _MAX_DEPTH or _recursion(m, function) >= _MAX_RECURSION:
@@ -180,7 +183,8 @@ def unknown_argument(m: Machine, function: Function, parameter: ast.arg, default
     is_plain = isinstance(usual, Const | Scalar) and usual is not NONE
     if kind is Kind.NUMBER or (is_plain and kind is not Kind.TENSOR):
         return Scalar()
-    data = m.fresh(kind, Grad.NO if kind is Kind.ARRAY else Grad.MAYBE, Origin.ARGUMENT)
+    is_constant = kind is Kind.ARRAY or _INTEGERS.search(parameter.arg) is not None
+    data = m.fresh(kind, Grad.NO if is_constant else Grad.MAYBE, Origin.ARGUMENT)
     data.storage.name = parameter.arg
     return data if usual is None or usual is NONE or is_plain else _either(m, usual, data)
 

@@ -13,8 +13,8 @@ from autograd_fix.analysis.modules import Unit
 from autograd_fix.analysis.statements import EXECUTORS
 from autograd_fix.analysis.values import Arguments, Class, Function, Instance, Value
 
-_HARD_LIMIT = 10
-"""In budgets: calls that must be followed may overrun the budget, but not without end."""
+_HARD_LIMIT = 3000
+"""Calls that must be followed may overrun the budget, but not without end."""
 _GUARD_WORK_PER_STATEMENT = 8
 
 
@@ -30,7 +30,7 @@ class Interpreter(Machine):
                 return
             self.guards.allowed_work += _GUARD_WORK_PER_STATEMENT
             self.steps += frame.depth > 1 or len(self.loops) > 2
-            if self.steps > _HARD_LIMIT * self.plan.budget:
+            if self.steps > _HARD_LIMIT + self.plan.budget:
                 raise TooComplexError
             executor = EXECUTORS.get(type(statement))
             if executor is not None:

@@ -45,7 +45,7 @@ class Plan:
     duck_typed: dict[str, list[Unit]] = field(default_factory=dict)
     """Methods under study, by name: a call of that name on an unknown object may be a call to them."""
     allowance: int = 0
-    budget: int = 400
+    budget: int = 160
     """How many statements of callees may run."""
     trains: bool = False
     assume_tensors: bool = False

@@ -27,6 +27,7 @@ _MAX_ANCESTORS = 200
 def finish_call(m: Machine, function: Function | None, result: Value, held: list[Value], start: int) -> None:
     m.path = ALWAYS
     held = [*held, *(value for frame in m.module_frames.values() for value in frame.variables.values())]
+    held = [value for value in held if value.holds_data]
     if m.writes:
         returned = read_all(m, [result], None)
         _report_escaping(m, [*returned, *read_all(m, held, None)])

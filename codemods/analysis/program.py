@@ -76,7 +76,9 @@ class Program:
 
     def drop(self, path: Path) -> None:
         if path in self._modules:
-            self._size -= self._modules.pop(path).size
+            module = self._modules.pop(path)
+            self._size -= module.size
+            vars(module).clear()  # its units refer back to it, and the tree should not wait for the collector
 
     def forget(self, path: Path) -> None:
         self.drop(path)

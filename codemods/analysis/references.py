@@ -58,7 +58,7 @@ def read(m: Machine, guard: Guard, data: Data, node: Located | None, only_shape:
                 write.observer = write.spot if node is None else m.spot(node)
 
 
-def inside(m: Machine, values: Iterable[Value]) -> Iterator[tuple[Guard, Value]]:
+def inside(m: Machine, values: Iterable[Value], with_hot: bool = False) -> Iterator[tuple[Guard, Value]]:
     """Everything that can be reached from these values, themselves included."""
     pending = [(m.path, value) for value in values]
     seen: dict[Value, Guard] = {}
@@ -67,19 +67,25 @@ def inside(m: Machine, values: Iterable[Value]) -> Iterator[tuple[Guard, Value]]
         kind = type(value)
         if kind is Const or kind is Scalar or not guard:
             continue
-        if isinstance(value, Instance) and not (value.holds_data or value.hot) and value.is_module:
+        if (
+            isinstance(value, Instance)
+            and not (value.holds_data or (with_hot and value.hot))
+            and value.is_module
+        ):
             continue
         if value in seen:
             if m.guards.implies(guard, seen[value]):
                 continue
             guard = m.guards.at_least(guard, seen[value])
         seen[value] = guard
-        if isinstance(value, Choice):
-            pending += [(m.guards.both(guard, when), option) for when, option in value.options]
-            continue
+        if isinstance(value, Choice | Items):
+            for when, part in value.options if isinstance(value, Choice) else value.entries:
+                if type(part) is not Const and type(part) is not Scalar:
+                    # Paths matter only for what can be rewritten.
+                    pending.append((m.guards.both(guard, when) if part.holds_data else guard, part))
+            if isinstance(value, Choice):
+                continue
         yield guard, value
-        if isinstance(value, Items):
-            pending += [(m.guards.both(guard, when), item) for when, item in value.entries]
         pending += [(guard, part) for part in _parts(value)]
 
 
@@ -138,7 +144,7 @@ def keep(m: Machine, values: Iterable[Value], node: Located) -> None:
 
 def lose(m: Machine, value: Value, when: Guard = ALWAYS) -> None:
     """Stop tracking a value. Nothing in it can be rewritten any more."""
-    for guard, part in inside(m, [value]):
+    for guard, part in inside(m, [value], with_hot=True):
         if isinstance(part, Flag):
             m.flag_obstacles[part.node] = NOT_FOLLOWED
         elif isinstance(part, Data):
@@ -151,7 +157,7 @@ def lose(m: Machine, value: Value, when: Guard = ALWAYS) -> None:
 
 def make_state(m: Machine, values: Iterable[Value]) -> None:
     """These values outlive the call that is about to be run."""
-    for _, value in list(inside(m, values)):
+    for _, value in list(inside(m, [value for value in values if value.holds_data])):
         if isinstance(value, Data) and value.storage.origin is not Origin.LOST:
             value.storage.origin = Origin.STATE
         elif isinstance(value, Instance | Items | Table):

@@ -180,7 +180,7 @@ def _cast_or_copy(m: Machine, call: Call, data: Data) -> Data:
     if name in _CASTS:
         # `mask.float()` copies. What carries gradient is a float already, and by default this one.
         is_default = data.dtype is None and dtype == "float32" and data.level >= Grad.LIKELY
-        is_same = dtype in (data.dtype, None) or is_default
+        is_same = is_default or (dtype == data.dtype if dtype else data.level >= Grad.LIKELY)
         is_same = is_same and data.kind is Kind.TENSOR and not named(call.op, call.operands, "copy")
     else:
         is_same = (

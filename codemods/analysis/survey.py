@@ -24,10 +24,12 @@ TOO_MANY_CALLERS = "the tensor is an argument, and not all callers could be foll
 _MAX_LEVELS = 6
 _MAX_SOFT_LEVELS = 2
 _MAX_SOFT_CALLERS = 6
-_STEPS_FOR_CALLERS = 2000
-_STEPS_FOR_CALLERS_PER_LINE = 2
+_STEPS_FOR_CALLERS = 1000
+_LINES_PER_STEP_FOR_CALLERS = 2
 _EVERY_LEVEL = 30
 _LEVELS_IN_SMALL_FILE = 3
+_BUDGET_IN_SMALL_FILE = 500
+_HUGE_FILE = 2000
 _TRAINING_BUDGET = 4000
 _HOOKING_BUDGET = 400
 
@@ -52,7 +54,7 @@ class Survey:
         self.context, self.module, self.assume_tensors = context, module, assume_tensors
         self.runs: list[Run] = []
         self.unfinished: dict[ast.AST, str] = {}
-        self._steps_left = _STEPS_FOR_CALLERS + _STEPS_FOR_CALLERS_PER_LINE * (module.size if module else 0)
+        self._steps_left = _STEPS_FOR_CALLERS + (module.size if module else 0) // _LINES_PER_STEP_FOR_CALLERS
         self._index = CallerIndex(context.program)
 
     @property
@@ -87,8 +89,12 @@ class Survey:
         )
         if job.trains:
             plan.allowance, plan.budget = _EVERY_LEVEL, job.trains
+            if unit.module.size > _HUGE_FILE:  # a framework, whose models come from its users
+                plan.allowance, plan.budget = _LEVELS_IN_SMALL_FILE, _BUDGET_IN_SMALL_FILE
         elif unit.module.is_small and unit.module is self.module:
             plan.allowance = _LEVELS_IN_SMALL_FILE
+        if unit.module.is_small and not job.trains:
+            plan.budget = _BUDGET_IN_SMALL_FILE
         for method in sorted((each for each in job.focus if each.function and each.classes), key=_order):
             if method.function and method != unit and not method.function.name.startswith(("__", "forward")):
                 plan.duck_typed.setdefault(method.function.name, []).append(method)
@@ -195,6 +201,14 @@ class Survey:
             )
         if run.hot_names and (has_flags or unit.function is None):
             found |= self._index.of_attributes(run.root, run.hot_names)
+        if not unit.module.is_small:  # a library's factory functions only hand the object on
+            found = found.within(
+                lambda each: (
+                    each.classes == unit.classes != ()
+                    or each.module.is_small
+                    or (run.returns_hot and bool(each.classes))
+                )
+            )
         return Callers() if found.too_many or len(found.roots) > _MAX_SOFT_CALLERS else found
 
     def _is_open(self, write: Write, job: _Job, unit: Unit) -> bool:

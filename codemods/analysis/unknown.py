@@ -87,7 +87,7 @@ def _take_flag(m: Machine, callee: Data | None, arguments: Arguments) -> Flag | 
     )
     for value in arguments.everything():
         if value.hot and isinstance(value, Flag | Table):
-            for _, part in inside(m, [value]):
+            for _, part in inside(m, [value], with_hot=True):
                 if isinstance(part, Flag) and part not in flags[:1]:
                     m.flag_obstacles[part.node] = UNKNOWN_USE
     return flags[0] if flags else None
