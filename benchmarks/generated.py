@@ -1,6 +1,6 @@
 """Judge the tool on generated torch programs, run before and after its fixes.
 
-python benchmarks/generated.py --count 10000 --seed 1 --failures /tmp/failures
+python benchmarks/generated.py --count 10000 --seed 1 --failures build/failures
 """
 
 from __future__ import annotations

@@ -149,5 +149,5 @@ def test_tool_reports_the_example_and_not_its_cure(rule):
 def test_tool_cures_the_example_as_the_page_says(rule):
     before = examples(rule)[0]
     fixed = api.fix_source(before, options=Options(unsafe_fixes=rule.code.startswith("AGF2"))).source
-    assert fixed != before
+    assert fixed == examples(rule)[1]
     assert_trains_as_reference(rule, fixed)
