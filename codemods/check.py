@@ -59,6 +59,10 @@ class Checker:
             if module.path in self._scripts[path].touched and (script := self.program.context(path)):
                 units += training_units(script)
         survey.explore(dict.fromkeys(units))
+        if shown := survey.shown_by_callers():
+            survey = Survey(context, module, assume_tensors)
+            survey.tensor_owners = shown
+            survey.explore(dict.fromkeys(units))
         return survey
 
 
@@ -96,14 +100,11 @@ class _Check:
                 line = unit.function.lineno if unit.function else 1
                 declined.append(Declined(self.module.path, Span(line, 1, line, 1), TOO_COMPLEX))
         edited = {self.module.unit_at(finding.span.line) for finding in warnings}
+        may_change = bool(errors) or any(self.module.unit_at(each.span.line) in edited for each in declined)
         return FileReport(
             tuple(sorted([*errors, *warnings], key=lambda finding: finding.span)),
             tuple(sorted(declined, key=lambda each: each.span)),
-            any(error.fix for error in errors)
-            or any(
-                self.module.unit_at(span.line) in edited
-                for span in [each.span for each in declined] + [each.span for each in errors]
-            ),
+            may_change,
         )
 
     def _warning(self, verdict: Verdict) -> Finding | Declined:
@@ -190,8 +191,8 @@ class _Check:
             self.module.span(fault.spot.node),
             fault.rule,
             "suspect" if fault.suspect else "error",
-            messages.error(fault, remedy and remedy.description),
-            remedy and _fix("unsafe" if fault.rule in _OF_TRAINING else "safe", remedy),
+            messages.error(fault, None if remedy is None else remedy.description),
+            None if remedy is None else _fix("unsafe" if fault.rule in _OF_TRAINING else "safe", remedy),
             messages.evidence(fault),
             saved_by=fault.saves[0].op if fault.saves else None,
         )
@@ -224,7 +225,8 @@ class _Check:
         sites = [] if module is None or statement is None else [
             verdict
             for verdict in self.verdicts(module).values()
-            if syntax.contains(statement, verdict.site.node) and traced.is_at(module, verdict.site.node, place)
+            if syntax.contains(statement, verdict.site.node)
+            and traced.is_at(module, verdict.site.node, place)
             and (fault.layer is None or verdict.site.how is How.FLAG)
         ]  # fmt: skip
         verdict = sites[0] if len(sites) == 1 else None

@@ -113,6 +113,8 @@ def set_attribute(m: Machine, owner: Value, node: ast.Attribute, value: Value) -
     def put(option: Value) -> Value:
         if isinstance(option, Instance):
             classes.build(m, option)
+            if option.cls is not None and classes.intercepts(m, option.cls, node.attr):
+                keep(m, [value], node)
             layers.note_child(m, option, node.attr, value)
             option.put(node.attr, m.overlay(option.attributes.get(node.attr), value, option.born))
         elif isinstance(option, Data):
@@ -329,6 +331,8 @@ def _shows_arithmetic(statement: ast.AugAssign, value: Value) -> bool:
 def _augment_other(m: Machine, statement: ast.AugAssign, arguments: Arguments) -> Value:
     target, value = arguments.values
     if isinstance(target, Items) and target.type_name != "tuple":
+        if isinstance(statement.op, ast.Mult) and isinstance(value, Const) and value.value == 0:
+            containers.clear(m, target)
         containers.extend(m, target, target if isinstance(statement.op, ast.Mult) else value, statement)
         target.exact &= isinstance(statement.op, ast.Add)
         return target

@@ -102,6 +102,7 @@ def _collector(type_name: str, is_ordered: bool = True) -> Handler:
             return Scalar()
         items = collected(m, turns(m, source, at), type_name)
         items.exact &= is_ordered
+        items.is_bounded = arguments.get(1, "maxlen") not in (None, NONE)
         return items
 
     return collect
@@ -170,7 +171,8 @@ def _zip(m: Machine, arguments: Arguments, at: Located) -> Value:
     count = 0 if not min(lengths) else min(exact) if exact else max(lengths)
     rows: list[tuple[Guard, Value]] = []
     for number in range(count):
-        guard, row = m.path, []
+        guard = m.path
+        row: list[Value] = []
         for source, column in zip(arguments.values, columns, strict=True):
             if number >= len(column.items):
                 column.items += turns(m, source, arguments.nodes.get(len(row), at)).items
@@ -201,14 +203,10 @@ def _flatten(m: Machine, arguments: Arguments, at: Located) -> Value:
 @handles("map")
 def _map(m: Machine, arguments: Arguments, at: Located) -> Value:
     rows = turns(m, _zip(m, arguments.tail(), at), at)
-    path, results = m.path, []
-    for m.path, row in rows.items:
-        if m.path:
-            given = (
-                Arguments([item for _, item in row.entries]) if isinstance(row, Items) else Arguments([row])
-            )
-            results.append((m.path, m.call(arguments.values[0], given, at)))
-    m.path = path
+    results = []
+    for row in m.visit(rows.items):
+        given = Arguments([item for _, item in row.entries] if isinstance(row, Items) else [row])
+        results.append((m.path, m.call(arguments.values[0], given, at)))
     return collected(m, Turns(results, rows.exact))
 
 
@@ -313,10 +311,18 @@ def _set_attribute(m: Machine, arguments: Arguments, at: Located) -> Value:
     if isinstance(owner, Instance):
         classes.build(m, owner)
         key = name if isinstance(name, str) else f"#{m.tick()}"
+        for other, old in list(owner.attributes.items()) if key != name and not m.constructing else ():
+            picks = m.guards.one_of(2, guess=True)
+            owner.put(other, m.overlay(old, m.join(zip(picks, (old, value), strict=True)), owner.born))
         owner.put(key, m.overlay(owner.attributes.get(key), value, owner.born))
     else:
         unknown.entangle(m, Arguments([value]), at)
     return NONE
+
+
+@handles("locals", "vars")
+def _variables(m: Machine, arguments: Arguments, at: Located) -> Value:
+    return unknown.entangle(m, Arguments(arguments.values or list(m.frame.variables.values())), at)
 
 
 @handles("hasattr")
@@ -324,6 +330,13 @@ def _has_attribute(m: Machine, arguments: Arguments, at: Located) -> Value:
     owner, name = _first(m, arguments), constant(arguments.get(1))
     if isinstance(owner, Instance) and name == "inplace" and layers.layer_type(owner) is not None:
         return Const(name in owner.attributes)
+    if (
+        isinstance(owner, Instance)
+        and owner.cls is not None
+        and isinstance(name, str)
+        and classes.find(m, owner.cls, name)
+    ):
+        return Const(True)
     return Scalar()
 
 

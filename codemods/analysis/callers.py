@@ -7,14 +7,17 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from autograd_fix.analysis import syntax
+from autograd_fix.analysis import decorators, syntax
 from autograd_fix.analysis.modules import Definition, Module, Unit
 from autograd_fix.analysis.program import Program
 from autograd_fix.analysis.roots import Root
 
 MAX_CALLERS = 24
 _CALLED_ON_THE_OBJECT = ("forward", "__call__", "__init__")
-_LOOKS_INSIDE = r"(?<!self)\.(?:(?:named_)?(?:children|modules)|register_forward_\w+|get_submodule)\("
+_LOOKS_INSIDE = (
+    r"(?<!self)\.(?:(?:named_)?(?:children|modules)|register_forward_\w+|get_submodule)\("
+    r"|\._modules|setattr\(|attrgetter\("
+)
 
 
 @dataclass
@@ -57,6 +60,8 @@ class CallerIndex:
         found.focus.add(unit)
         if not unit.classes:
             self._add(found, self._search(unit.module, name, name), unit)
+            # With no caller by name, a decorator has presumably put it in a table.
+            found.too_many |= not found.roots and _is_registered(unit.function)
             return found
         cls = root.subclass or Unit(unit.module, None, unit.classes)
         calls = self._search(cls.module, cls.classes[-1].name, f".{name}") if name != "__init__" else []
@@ -126,9 +131,11 @@ class CallerIndex:
                 self._mentions[key] = None
             else:
                 others = filter(None, map(program.context, paths))
-                self._mentions[key] = [
-                    each for other in (module, *others) for each in _mentions(other, name, module)
-                ]
+                found = [each for other in (module, *others) for each in _mentions(other, name, module)]
+                # What is looked up by a string may be called from anywhere.
+                self._mentions[key] = (
+                    None if any(each.before.endswith(('"', "'")) for each in found) else found
+                )
         return self._mentions[key]
 
 
@@ -136,12 +143,17 @@ def _mentions(module: Module, name: str, source: Module) -> Iterator[_Mention]:
     is_shadowed = module is not source and any(
         isinstance(s, syntax.DEFINITIONS) for s in module.bindings.get(name, ())
     )
+    is_looked_up = name[0] != "." and "globals()[" in module.code
     aliases = re.findall(rf"{re.escape(name)}\s+as\s+(\w+)", module.code)
     pattern = re.compile("(?:" + "|".join([re.escape(name), *aliases]) + r")\b")
     for match, around in module.matches(pattern):
         statement = around[-1].statement
         before = module.code[max(0, match.start() - 12) : match.start()]
-        is_part_of_word = name[0] != "." and (before[-1:].isalnum() or before.endswith(("_", '"', "'", "`")))
+        is_part_of_word = name[0] != "." and (
+            before[-1:].isalnum()
+            or before.endswith(("_", "`"))
+            or (before.endswith(('"', "'")) and not is_looked_up)
+        )
         if (
             is_part_of_word
             or (is_shadowed and not before.endswith("."))
@@ -173,3 +185,7 @@ def _is_use(module: Module, statement: ast.stmt, name: str) -> bool:
         not isinstance(statement, Definition)
         or re.search(rf"= ?{name}\b", module.text_of(statement)) is not None
     )
+
+
+def _is_registered(function: Definition) -> bool:
+    return not decorators.PLAIN.issuperset(syntax.decorators(function))

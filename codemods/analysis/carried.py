@@ -16,7 +16,7 @@ from autograd_fix.analysis.tensors import Data
 from autograd_fix.analysis.values import NONE, Instance, Items, Table, Value, options
 from autograd_fix.rules import Rule
 
-_MAX_PATH = 3
+_MAX_PATH = 4
 Held = dict[str, tuple[Shape | None, frozenset[Node]]]
 
 
@@ -46,6 +46,13 @@ def _holds_objects(value: Value) -> bool:
 
 
 def _steps(value: Instance | Table | Data) -> Iterator[tuple[str, Value]]:
+    if (
+        isinstance(value, Instance)
+        and isinstance(value.children, Items)
+        and value.is_module
+        and value.children.exact
+    ):
+        return ((f"[{number}]", child) for number, (_, child) in enumerate(value.children.entries))
     if isinstance(value, Table):
         return (
             (f'["{key}"]', inner)
@@ -59,7 +66,9 @@ def _shape(value: Value) -> Shape | None:
     shapes: set[Shape | None] = set()
     for option in options(value):
         if isinstance(option, Items):
-            is_flat = all(isinstance(inner, Data) for _, item in option.entries for inner in options(item))
+            is_flat = not option.is_bounded and all(
+                isinstance(inner, Data) for _, item in option.entries for inner in options(item)
+            )
             shapes.add(("tuple" if option.type_name == "tuple" else "list") if is_flat else None)
         else:
             shapes.add("tensor" if isinstance(option, Data) else "optional" if option is NONE else None)

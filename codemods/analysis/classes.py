@@ -11,7 +11,7 @@ from autograd_fix.analysis.guards import ALWAYS
 from autograd_fix.analysis.machine import Machine
 from autograd_fix.analysis.modules import Definition
 from autograd_fix.analysis.names import definition, module_frame, soften
-from autograd_fix.analysis.references import make_state, tensors_inside
+from autograd_fix.analysis.references import keep, make_state, tensors_inside
 from autograd_fix.analysis.tensors import Data, Kind, Origin
 from autograd_fix.analysis.values import (
     Arguments,
@@ -144,6 +144,7 @@ def instantiate(m: Machine, cls: Class, arguments: Arguments, at: Located) -> In
     ancestors = lineage(m, cls)
     instance = Instance(m.path, cls, cls.native)
     instance.pending = arguments, m.spot(at)
+    layers.give_content(m, instance)
     values = arguments.everything()
     instance.hot = any(each.hot for each in ancestors) or any(value.hot for value in values)
     instance.holds_data = any(value.holds_data for value in values)
@@ -170,6 +171,8 @@ def build(m: Machine, instance: Instance) -> None:
             functions.call(m, constructor, arguments.after(instance), spot.node, needed=True)
         elif instance.native is not None and instance.native.startswith(layers.NATIVE_PREFIXES):
             layers.initialise(m, instance, arguments, spot.node)
+        elif instance.children is not None:
+            keep(m, arguments.everything(), spot.node)
         else:
             _fill_fields(m, instance, instance.cls, arguments, spot.node)
     finally:
@@ -218,6 +221,9 @@ def attribute(m: Machine, instance: Instance, name: str, at: Located) -> Value:
             return functions.call(m, iterate, Arguments([instance]), at)
         if instance.children is not None:
             return instance.children
+    if name == "__dict__":
+        keep(m, instance.attributes.values(), at)
+        return m.lost()
     if name == "__class__" and cls is not None:
         return cls
     if cls is not None and (found := find(m, cls, name)):
@@ -228,7 +234,7 @@ def attribute(m: Machine, instance: Instance, name: str, at: Located) -> Value:
     value = layers.attribute(m, instance, name, at)
     if value is None:
         value = _out_of_sight(m, instance, name)
-    if not isinstance(value, Method):
+    if not isinstance(value, Method) and name != "_modules":
         instance.put(name, value)
     return value
 
@@ -239,6 +245,12 @@ def _out_of_sight(m: Machine, instance: Instance, name: str) -> Data:
     if instance.cls is not None and is_assigned_later(m, instance.cls, name):
         data.storage.sources = instance.unfollowed
     return data
+
+
+def intercepts(m: Machine, cls: Class, name: str) -> bool:
+    """Whether assigning to this attribute runs the class's own code."""
+    found = find(m, cls, name)
+    return found is not None and "property" in syntax.decorators(found[1])
 
 
 def is_assigned_later(m: Machine, cls: Class, name: str) -> bool:

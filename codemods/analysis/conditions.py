@@ -26,7 +26,9 @@ from autograd_fix.analysis.values import (
     Value,
 )
 
+_MAX_EQUALITIES = 3
 _ORDERINGS: dict[type[ast.cmpop], Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq,
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
@@ -127,12 +129,12 @@ def compare(m: Machine, op: ast.cmpop, left: Value, right: Value) -> Guard:
 
 def _compare(m: Machine, op: ast.cmpop, a: Value, b: Value) -> Guard:
     kind = ast.Eq if isinstance(op, ast.Is) else type(op)
-    key = (kind, _key(a), _key(b))
+    key = (kind, identity(a), identity(b))
     if isinstance(op, ast.In):
         return _contains(m, b, a)
     if isinstance(a, Const) and isinstance(b, Const):
         try:
-            return known(m, _ORDERINGS.get(kind, operator.eq)(a.value, b.value), key, a, b)
+            return known(m, _ORDERINGS[kind](a.value, b.value), key, a, b)
         except TypeError:
             return m.decide(key, (a, b))
     if kind is ast.Eq:
@@ -141,7 +143,18 @@ def _compare(m: Machine, op: ast.cmpop, a: Value, b: Value) -> Guard:
         for one, other in ((a, b), (b, a)):
             if isinstance(one, Const) and not one.soft and _is_never(other, one):
                 return NEVER
+            if type(one) is Const and not one.soft and one.value is not None and key not in m.decisions:
+                _exclude_others(m, other, m.decide(key, (a, b)))
     return m.decide(key, (a, b))
+
+
+def _exclude_others(m: Machine, value: Value, is_equal: Guard) -> None:
+    """A value equals one constant at most. Only errors need to know."""
+    others = m.equalities.setdefault(value, [])
+    if len(others) < _MAX_EQUALITIES and not m.guards.is_intricate(m.assumed):
+        for other in others:
+            m.assumed = m.guards.without(m.assumed, m.guards.both(other, is_equal))
+        others.append(is_equal)
 
 
 def _is_never(value: Value, constant: Const) -> bool:
@@ -151,7 +164,7 @@ def _is_never(value: Value, constant: Const) -> bool:
     return not isinstance(value, Scalar) and constant.value is None
 
 
-def _key(value: Value) -> object:
+def identity(value: Value) -> object:
     return repr(value.value) if isinstance(value, Const) and not value.soft else id(value)
 
 
@@ -169,4 +182,4 @@ def _contains(m: Machine, container: Value, item: Value) -> Guard:
             container.show(Kind.CONTAINER)
         return m.guards.decision()
     size = len(container.entries) if isinstance(container, Items | Table) else 0
-    return m.decide((ast.In, _key(item), id(container), size), (item, container))
+    return m.decide((ast.In, identity(item), id(container), size), (item, container))

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import ast
-
 from autograd_fix.analysis import syntax, views
 from autograd_fix.analysis.frames import Located
 from autograd_fix.analysis.guards import NEVER, Guard
 from autograd_fix.analysis.iteration import any_item, collected, pairs, turns, unpack
 from autograd_fix.analysis.machine import Machine
-from autograd_fix.analysis.tensors import Data
+from autograd_fix.analysis.references import keep
+from autograd_fix.analysis.tensors import Data, Kind
 from autograd_fix.analysis.values import (
     MISSING,
     NONE,
     Arguments,
     Const,
     Holder,
+    Instance,
     Items,
     Scalar,
     Table,
@@ -34,7 +34,7 @@ class Slice(Scalar):
 
 
 def key_of(value: Value) -> object:
-    return value.value if isinstance(value, Const) and not value.soft else value
+    return value.value if isinstance(value, Const) else value
 
 
 def _is_unconditional(m: Machine, holder: Holder) -> bool:
@@ -82,9 +82,9 @@ def _picks(m: Machine, items: Items, index: Value) -> list[tuple[Guard, int]]:
 def item_at(m: Machine, items: Items, index: Value, at: Located) -> Value:
     if isinstance(index, Slice):
         return _slice(m, items, index)
-    if len(items.entries) > _MAX_PICKS and not isinstance(index, Const):
-        if all(isinstance(item, Const | Scalar) for _, item in items.entries):
-            return Scalar()
+    is_long = len(items.entries) > _MAX_PICKS and not isinstance(index, Const)
+    if is_long and all(isinstance(item, Const | Scalar) for _, item in items.entries):
+        return Scalar()
     found = [(guard, items.entries[number][1]) for guard, number in _picks(m, items, index) if guard]
     if items.rest is not None and not (len(found) == 1 and items.exact and isinstance(index, Const)):
         position = constant(index)
@@ -106,7 +106,7 @@ def _slice(m: Machine, items: Items, index: Slice) -> Items:
         and all(isinstance(b, int | None) for b in bounds)
         and bounds[2] != 0
     ):
-        entries = items.entries[slice(*bounds)]
+        entries = items.entries[slice(*(bound if isinstance(bound, int) else None for bound in bounds))]
     elif bounds[:2] == [None, None] and bounds[2] in (None, -1):
         entries, result.exact = items.entries[:: -1 if bounds[2] else 1], False
     else:
@@ -123,25 +123,23 @@ def put_item(m: Machine, items: Items, index: Value, value: Value, at: Located) 
     if isinstance(index, Slice):
         if all(bound is NONE for bound in index.bounds):
             new = turns(m, value, at)
-            _clear(m, items)
+            clear(m, items)
             items.exact = False
             value = collected(m, new)
         extend(m, items, value, at)
         items.exact = False
         return
-    path, picks = m.path, _picks(m, items, index)
-    for m.path, number in picks:
-        if m.path:
-            guard, old = items.entries[number]
-            items.entries[number] = (guard, m.overlay(old, value, items.born))
-    m.path = path
+    picks = _picks(m, items, index)
+    for number in m.visit(picks):
+        guard, old = items.entries[number]
+        items.entries[number] = (guard, m.overlay(old, value, items.born))
     items.adopt(value)
     if not picks or items.rest is not None:
-        items.add(path, value)
+        items.add(m.path, value)
         items.exact = False
 
 
-def _clear(m: Machine, items: Items) -> None:
+def clear(m: Machine, items: Items) -> None:
     left = [(m.guards.without(guard, m.path), item) for guard, item in items.entries]
     items.entries = [(guard, item) for guard, item in left if guard]
     if not items.entries and _is_unconditional(m, items):
@@ -151,6 +149,8 @@ def _clear(m: Machine, items: Items) -> None:
 def items_method(m: Machine, items: Items, name: str, arguments: Arguments, at: Located) -> Value:
     values = arguments.values
     if name in ("append", "add") and values:
+        if items.is_bounded:
+            thin_out(m, items)
         append(m, items, values[0])
     elif name in ("extend", "update") and values:
         extend(m, items, values[0], at)
@@ -162,7 +162,7 @@ def items_method(m: Machine, items: Items, name: str, arguments: Arguments, at: 
     elif name in ("pop", "popleft"):
         return _pop(m, items, values[0] if values else Const(-1 if name == "pop" else 0), at)
     elif name == "clear":
-        _clear(m, items)
+        clear(m, items)
         items.exact &= not items.entries
     elif name == "reverse":
         items.entries.reverse()
@@ -235,28 +235,24 @@ def value_at(m: Machine, table: Table, key: Value, default: Value | None, at: Lo
 
 def put_value(m: Machine, table: Table, key: Value, value: Value) -> None:
     wanted = key_of(key)
+    if isinstance(key, Data) and key.kind is Kind.TENSOR and m.frame.statement is not None:
+        keep(m, [key], m.frame.statement)  # tensors are hashed by identity
     table.put(wanted, m.overlay(table.entries.get(wanted, MISSING), value, table.born))
 
 
 def update(m: Machine, table: Table, source: Value, at: Located) -> None:
-    path = m.path
-    for guard, option in m.alternatives(source):
-        m.path = guard
+    for option in m.visit(m.alternatives(source)):
         if isinstance(option, Data):
             table.rest = option
-            continue
-        if isinstance(option, Table):
+        elif isinstance(option, Table):
             table.rest, table.unfollowed = option.rest or table.rest, table.unfollowed + option.unfollowed
             for key, value in list(option.entries.items()):
-                for m.path, present in m.alternatives(value):
+                for present in m.visit(m.alternatives(value)):
                     if present is not MISSING:
                         put_value(m, table, key if isinstance(key, Value) else Const(key), present)
-                m.path = guard
         elif not isinstance(option, Const):
-            for m.path, pair in turns(m, option, at).items:
-                if m.path:
-                    put_value(m, table, *unpack(m, pair, 2, at))
-    m.path = path
+            for pair in m.visit(turns(m, option, at).items):
+                put_value(m, table, *unpack(m, pair, 2, at))
 
 
 def table_method(m: Machine, table: Table, name: str, arguments: Arguments, at: Located) -> Value:
@@ -295,13 +291,20 @@ def fill(m: Machine, table: Table, arguments: Arguments, at: Located) -> Table:
     return table
 
 
-def delete(m: Machine, owner: Value, index: Value, node: ast.Subscript) -> None:
-    path = m.path
-    for m.path, option in m.alternatives(owner):
-        if isinstance(option, Table):
-            put_value(m, option, index, MISSING)
-        elif isinstance(option, Items):
+def delete(m: Machine, owner: Value, index: Value) -> None:
+    for option in m.visit(m.alternatives(owner)):
+        holder = option.children if isinstance(option, Instance) else option
+        if isinstance(holder, Table):
+            put_value(m, holder, index, MISSING)
+        elif isinstance(holder, Items):
             if isinstance(index, Slice) and all(bound is NONE for bound in index.bounds):
-                _clear(m, option)
-            option.exact = False
-    m.path = path
+                clear(m, holder)
+            thin_out(m, holder)
+
+
+def thin_out(m: Machine, items: Items) -> None:
+    """Some of its items are gone, and we cannot tell which."""
+    items.entries = [
+        (m.guards.both(guard, m.guards.decision(guess=True)), item) for guard, item in items.entries
+    ]
+    items.exact = False

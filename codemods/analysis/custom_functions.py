@@ -7,19 +7,20 @@ import ast
 from autograd_fix.analysis import classes, functions, graph
 from autograd_fix.analysis.frames import Located
 from autograd_fix.analysis.machine import Machine
-from autograd_fix.analysis.references import tensors_inside
+from autograd_fix.analysis.references import keep, tensors_inside
 from autograd_fix.analysis.tape import Node
 from autograd_fix.analysis.tensors import Data, Grad, Kind
 from autograd_fix.analysis.values import NONE, Arguments, Class, Instance, Items, Method, Value, options
 
 CONTEXT = "autograd.Context"
+_OWN_ATTRIBUTES = ("saved_tensors", "save_for_backward", "mark_dirty", "mark_non_differentiable")
 
 
 def new_context(m: Machine) -> Instance:
     context = Instance(m.path, None, CONTEXT)
     context.children = m.sequence([], "tuple")
     context.put("saved_tensors", context.children)
-    for name in ("save_for_backward", "mark_dirty", "mark_non_differentiable"):
+    for name in _OWN_ATTRIBUTES[1:]:
         context.attributes[name] = Method(context, name)
     return context
 
@@ -45,6 +46,7 @@ def apply(
         given = Arguments([context, m.sequence(arguments.values, "tuple"), result])
         functions.call(m, setup, given, at, needed=True)
     m.recording = recording
+    keep(m, [value for name, value in context.attributes.items() if name not in _OWN_ATTRIBUTES], at)
     node = graph.record(m, inputs, at)
     outputs = tensors_inside(m, [result])
     for _, data in outputs:

@@ -5,7 +5,17 @@ from __future__ import annotations
 import ast
 
 from autograd_fix import facts
-from autograd_fix.analysis import graph, module_methods, operators, ops, syntax, training, unknown, views
+from autograd_fix.analysis import (
+    graph,
+    modes,
+    module_methods,
+    operators,
+    ops,
+    syntax,
+    training,
+    unknown,
+    views,
+)
 from autograd_fix.analysis.frames import Located
 from autograd_fix.analysis.machine import Machine
 from autograd_fix.analysis.references import keep, read
@@ -15,6 +25,7 @@ from autograd_fix.analysis.values import (
     Arguments,
     Const,
     Instance,
+    Method,
     Mode,
     Scalar,
     Truth,
@@ -68,6 +79,8 @@ def attribute(m: Machine, data: Data, name: str, at: Located) -> Value:
         return ops.compute(m, ops.prepare(m, f"Tensor.__{name}__", op, Arguments([data]), at))
     if data.kind is Kind.NUMBER:
         return Scalar()
+    if data.kind is Kind.TENSOR and data.node is not None and facts.op(f"Tensor.{name}") is not None:
+        return Method(data, name)
     child = views.item(m, data, name)
     child.parts = (*data.parts, (data.base.items, hash(name)))
     child.in_module, child.flag, child.hot = data.in_module, None, False
@@ -107,15 +120,14 @@ def call(m: Machine, receiver: Value, name: str, arguments: Arguments, at: Locat
         return m.each(
             receiver, lambda data: _unknown(m, data, name, arguments, at) if isinstance(data, Data) else data
         )
-    if name in _ARRAYS_TOO or (name == "view" and m.frame.module.uses_numpy):
-        if not ("dim" in arguments.keywords or "keepdim" in arguments.keywords):
-            result = ops.compute(
-                m, ops.prepare(m, f"Tensor.__{name}__", op, arguments.after(receiver, expression), at)
-            )
-            if op.aliasing == "fresh" and isinstance(result, Data):
-                operators.inherit_kind(m, result, [receiver])
-                result.base.arithmetic = True
-            return result
+    is_shared = name in _ARRAYS_TOO or (name == "view" and m.frame.module.uses_numpy)
+    if is_shared and not ("dim" in arguments.keywords or "keepdim" in arguments.keywords):
+        call = ops.prepare(m, f"Tensor.__{name}__", op, arguments.after(receiver, expression), at)
+        result = ops.compute(m, call)
+        if op.aliasing == "fresh" and isinstance(result, Data):
+            operators.inherit_kind(m, result, [receiver])
+            result.base.arithmetic = True
+        return result
     return ops.apply(m, f"Tensor.{name}", op, arguments.after(receiver, expression), at)
 
 
@@ -135,10 +147,16 @@ def _takes_op(m: Machine, data: Data, name: str, op: facts.Op, arguments: Argume
     # `model.norm(x)` passes a tensor where the tensor's `norm` takes a number.
     takes = {position for form in op.forms for position in form.tensors}
     is_object = data.kind is Kind.UNKNOWN and (data.in_module or data.storage.origin is Origin.STATE)
-    for position, value in enumerate(arguments.values, 1):
-        if position not in takes and name not in _MOVES and not op.variadic and data.node is None:
-            if any(other.kind is Kind.TENSOR or (is_object and other.node) for _, other in m.tensors(value)):
-                return op.aliasing != "fresh" and data.kind is Kind.TENSOR
+    if name in _MOVES or op.variadic or data.node is not None:
+        return True
+    others = (
+        other
+        for at, value in enumerate(arguments.values, 1)
+        if at not in takes
+        for _, other in m.tensors(value)
+    )
+    if any(other.kind is Kind.TENSOR or (is_object and other.node) for other in others):
+        return op.aliasing != "fresh" and data.kind is Kind.TENSOR
     return True
 
 
@@ -208,7 +226,9 @@ def _unknown(m: Machine, data: Data, name: str, arguments: Arguments, at: Locate
     read(m, m.path, data, at)
     if data.kind is Kind.ARRAY:
         unknown.look_at(m, arguments.everything(), at)
-        return m.fresh(Kind.ARRAY, Grad.NO) if name == "copy" else views.loose(m, data)
+        array = m.fresh(Kind.ARRAY, Grad.NO) if name == "copy" else views.loose(m, data)
+        array.dtype = "float32" if name == "astype" and "float32" in ast.unparse(at) else data.dtype
+        return array
     if name.startswith(_ACCESSORS) or facts.op(f"Tensor.{name}") is not None:
         unknown.look_at(m, arguments.everything(), at)
         return _accessed(m, data, name, arguments)
@@ -246,6 +266,9 @@ def _of_training(m: Machine, data: Data, name: str, arguments: Arguments, at: Lo
         return operators.on_tensors(m, "mul", Arguments([first, Scalar()]), at) if m.tensors(first) else None
     if name == "prepare" and any(isinstance(value, Instance) for value in arguments.values):
         return first if len(arguments.values) == 1 else m.sequence(arguments.values, "tuple")
+    if name == "enter_context" and first is not None:
+        modes.enter(m, first)  # the `with` of the exit stack ends it
+        return m.lost()
     if name == "autocast":
         return Mode(autocast=True)
     if name == "step" and m.plan.trains:

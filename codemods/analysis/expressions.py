@@ -36,12 +36,14 @@ def branches(
     outer_switch, frame.switch = frame.switch, None
     holds = m.branch(conditions.test(m, test))
     flag, frame.switch = frame.switch, frame.switch or outer_switch
-    m.path = holds
+    m.path, recording = holds, m.recording
     if holds:
         when_true()
+    m.recording = recording if holds != path else m.recording
     left, m.path = m.path, m.guards.without(path, holds)
     if m.path:
         when_false()
+    m.recording = recording if holds else m.recording
     m.resume(m.guards.either(left, m.path), path)
     # After `if not inplace: x = x.clone()`, what follows is what the flag switches.
     is_guard_clause = isinstance(test, ast.UnaryOp) and not has_else
@@ -102,7 +104,7 @@ def _dict(m: Machine, node: ast.Dict) -> Value:
             is_flag = key.value == "inplace" and syntax.is_true(value)
             table.put(key.value, m.flag(value) if is_flag else m.evaluate(value))
         else:
-            table.put(containers.key_of(m.evaluate(key)), m.evaluate(value))
+            containers.put_value(m, table, m.evaluate(key), m.evaluate(value))
     return table
 
 
@@ -137,6 +139,9 @@ def _comprehension(m: Machine, node: Comprehension) -> Value:
     for name, value in hidden.items():
         variables.pop(name, None)
         variables.update({} if value is None else {name: value})
+    if isinstance(node, ast.GeneratorExp) and getattr(m.frame.statement, "value", None) is node:
+        # It is run when it is used, on whatever its first iterable holds by then.
+        keep(m, [m.evaluate(node.generators[0].iter)], node)
     return table if isinstance(node, ast.DictComp) else items
 
 
@@ -177,9 +182,11 @@ def _text(m: Machine, node: ast.JoinedStr) -> Value:
         m.evaluate(part.value if isinstance(part, ast.FormattedValue) else part) for part in node.values
     ]
     unknown.look_at(m, values, node)
-    if all(type(value) is Const and not value.soft for value in values) and not m.is_inexact():
-        return Const("".join(str(value.value) for value in values if isinstance(value, Const)))
-    return Scalar()
+    parts = [value for value in values if type(value) is Const]
+    if len(parts) < len(values):
+        return Scalar()
+    text = Const("".join(str(part.value) for part in parts))
+    return names.soften(text) if m.is_inexact() or any(part.soft for part in parts) else text
 
 
 def _binary(m: Machine, node: ast.BinOp) -> Value:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import re
 import sys
 
 from autograd_fix import facts
@@ -10,7 +12,7 @@ from autograd_fix.analysis.frames import Located
 from autograd_fix.analysis.machine import Machine
 from autograd_fix.analysis.operands import dtype_of
 from autograd_fix.analysis.references import keep, read_all, tensors_inside
-from autograd_fix.analysis.tensors import Data, Grad, Kind, Origin
+from autograd_fix.analysis.tensors import MIXED, Data, Grad, Kind, Origin
 from autograd_fix.analysis.values import (
     NONE,
     Arguments,
@@ -25,6 +27,9 @@ from autograd_fix.analysis.values import (
 )
 
 _ARRAY_LIBRARIES = ("numpy", "scipy", "pandas", "cv2", "sklearn", "skimage", "jax", "cupy", "tensorflow")
+_ARRAY_VIEWS = re.compile(
+    r"as|atleast|broadcast|diag|expand|flip|.*axis|.*axes|ravel|real|reshape|rot90|.*split|squeeze|transpose"
+)
 _WRAPS_A_MODEL = frozenset({
     "compile", "script", "weight_norm", "spectral_norm", "convert_sync_batchnorm", "trace",
 })  # fmt: skip
@@ -73,10 +78,11 @@ def _native(m: Machine, native: str, arguments: Arguments, at: Located) -> Insta
 
 def _array(m: Machine, name: str, arguments: Arguments, at: Located) -> Value:
     given = read_all(m, arguments.everything(), at)
-    is_view = name.rpartition(".")[2].startswith(("as", "reshape", "squeeze", "transpose", "expand", "ravel"))
-    if is_view and given:
+    if given and _ARRAY_VIEWS.match(name.rpartition(".")[2]):
         return views.detached(views.loose(m, given[0][1], Kind.ARRAY))
-    return m.fresh(Kind.ARRAY, Grad.NO)
+    array = m.fresh(Kind.ARRAY, Grad.NO)
+    array.dtype = "float32" if isinstance(at, ast.Call) and "float32" in ast.unparse(at) else MIXED
+    return array
 
 
 def _torch(m: Machine, name: str, arguments: Arguments, at: Located) -> Value:
@@ -107,6 +113,8 @@ def _torch(m: Machine, name: str, arguments: Arguments, at: Located) -> Value:
         return data
     if (name.startswith(_OF_NUMBERS) and not last[:1].isupper()) or name in _OF_NUMBERS:
         return Scalar()
+    if name.startswith("torch.nn.utils.rnn.") and not last[0].isupper():
+        return unknown.call(m, None, arguments, at)
     if name.startswith("torch.utils.data") or last == "load":
         keep(m, arguments.everything(), at)
         return m.fresh(Kind.UNKNOWN, Grad.NO)
@@ -116,7 +124,7 @@ def _torch(m: Machine, name: str, arguments: Arguments, at: Located) -> Value:
 def _autograd(m: Machine, name: str, last: str, arguments: Arguments, at: Located) -> Value | None:
     first = arguments.values[0] if arguments.values else None
     if (mode := modes.from_call(name, arguments)) is not None:
-        if last == "set_grad_enabled" and unknown.is_dropped(m, at) and m.path == m.frame.live:
+        if last == "set_grad_enabled" and unknown.is_dropped(m, at):
             m.recording = bool(mode.grad)
         return mode
     if name == "torch.autograd.grad":
@@ -132,7 +140,7 @@ def _autograd(m: Machine, name: str, last: str, arguments: Arguments, at: Locate
     if last == "checkpoint" and first is not None:
         rest = arguments.tail()
         rest.keywords = {key: value for key, value in rest.keywords.items() if "reentrant" not in key}
-        return m.call(first, rest, at)
+        return _checkpointed(m, m.call(first, rest, at), rest)
     if last == "checkpoint_sequential" and len(arguments.values) > 2:
         return m.call(arguments.values[0], Arguments([arguments.values[2]]), at)
     if name == "torch.jit.annotate":
@@ -141,6 +149,16 @@ def _autograd(m: Machine, name: str, last: str, arguments: Arguments, at: Locate
         unknown.look_at(m, arguments.everything(), at)
         return m.fresh(Kind.TENSOR, Grad.NO)
     return None
+
+
+def _checkpointed(m: Machine, result: Value, arguments: Arguments) -> Value:
+    """Whatever the function saves, a checkpoint saves its inputs, to run it again."""
+    node = next((data.node for _, data in tensors_inside(m, [result]) if data.node), None)
+    for position, value in enumerate(arguments.values):
+        for guard, data in m.tensors(value):
+            if node is not None and data.kind is Kind.TENSOR and data.base.born < node.time:
+                graph.save(node, guard, data, "checkpoint", node.level, arguments.nodes.get(position))
+    return result
 
 
 def _wrap(m: Machine, kind: str, arguments: Arguments, at: Located) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
-from autograd_fix.analysis import modes, syntax, unknown, views
+from autograd_fix.analysis import decorators, modes, syntax, unknown, views
 from autograd_fix.analysis.frames import Frame, Located
 from autograd_fix.analysis.guards import ALWAYS
 from autograd_fix.analysis.iteration import any_item
@@ -43,7 +43,12 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
     key = m.call_key(at)
     is_hot = function.hot or _is_given_something_hot(m, function, arguments)
     is_demanded = key in m.plan.demanded
-    needed = needed or function.closure is not None or getattr(function.node, "name", "") == "__init__"
+    needed = (
+        needed
+        or function.is_bare
+        or function.closure is not None
+        or getattr(function.node, "name", "") == "__init__"
+    )
     if not (needed or is_hot or is_demanded or caller.allowance > 0):
         return unknown.put_off(m, key, arguments, at)
     if not needed and m.steps > m.plan.budget:
@@ -53,6 +58,9 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
         return unknown.give_up(m, arguments)
     if modes.is_kernel(function.node):
         return unknown.call(m, None, arguments, at)
+
+    if at is not function.node and (wrapper := decorators.wrapper_of(m, function)):
+        return m.call(wrapper, arguments, at)
 
     frame = Frame(function.module, m.path)
     frame.function, frame.closure, frame.called_at = function, function.closure, m.spot(at)
@@ -97,13 +105,13 @@ def _run(m: Machine, frame: Frame, function: Function) -> Value:
             frame.returns.append((m.path, NONE))
     finally:
         m.frame, m.path, m.recording, m.autocast = saved
-    decorators = syntax.decorators(node)
+    marks = syntax.decorators(node)
     if frame.yields is not None:
-        return frame.yield_mode if "contextmanager" in decorators and frame.yield_mode else frame.yields
+        return frame.yield_mode if "contextmanager" in marks and frame.yield_mode else frame.yields
     if not frame.returns:
         return m.lost()  # it only raises, so a subclass does the work
     result = frame.returns[0][1] if len(frame.returns) == 1 else m.join(frame.returns)
-    if any("cache" in name for name in decorators):
+    if any("cache" in name for name in marks):
         make_state(m, [result])
     return result
 

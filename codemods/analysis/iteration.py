@@ -5,7 +5,7 @@ A loop of unknown length runs twice: enough for one turn to meet what the turn b
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from autograd_fix.analysis import carried, views
@@ -36,13 +36,11 @@ class Turns:
 
 def turns(m: Machine, iterable: Value, node: Located) -> Turns:
     found = Turns([], True)
-    path = m.path
     alternatives = m.alternatives(iterable)
-    for m.path, option in alternatives:
+    for option in m.visit(alternatives):
         own = _turns_of(m, option, node)
         found.items += [(m.guards.both(guard, m.path), item) for guard, item in own.items]
         found.exact &= own.exact and len(alternatives) == 1
-    m.path = path
     return found
 
 
@@ -106,10 +104,19 @@ def pairs(m: Machine, table: Table, pick: Callable[[Value, Value], Value], node:
 
 def run_loop(m: Machine, node: Located, found: Turns, body: Callable[[Value], Guard]) -> Guard:
     """Run the turns. `body` gives the paths that leave by the loop's test. Returns those that `break`."""
-    loop = Loop(m.spot(node), m.tick(), m.clock, not found.exact)
+    last_turn = (
+        ALWAYS
+        if found.exact or not found.items
+        else m.guards.negate(m.guards.without(m.path, found.items[-1][0]))
+    )
+    loop = Loop(m.spot(node), m.tick(), m.clock, not found.exact, last_turn)
     m.loops.append(loop)
+    if m.plan.trains:
+        m.assume(
+            last_turn
+        )  # a fault that needs one pass over the data to be shorter than another is not shown
     ended = NEVER
-    for number, (guard, item) in enumerate(found.items):
+    for number, (guard, item) in enumerate(_with_a_third_turn(m, found, loop)):
         if number > 1 and m.frame.depth and m.steps > 2 * m.plan.budget:
             lose(m, item)
             continue
@@ -127,14 +134,21 @@ def run_loop(m: Machine, node: Located, found: Turns, body: Callable[[Value], Gu
     return loop.broken
 
 
+def _with_a_third_turn(m: Machine, found: Turns, loop: Loop) -> Iterator[tuple[Guard, Value]]:
+    """A training loop's first state has no graph, so what its second turn saves is spoilt only in a third."""
+    yield from found.items
+    if not found.exact and len(found.items) == 2 and m.backwards:
+        around = m.backwards[-1].loops
+        if around and around[-1][0] is loop and m.backwards[-1].retains:
+            yield found.items[1]
+
+
 def unpack(m: Machine, value: Value, count: int, node: Located) -> list[Value]:
     """The values that `a, b = value` binds."""
     columns: list[list[tuple[Guard, Value]]] = [[] for _ in range(count)]
-    path = m.path
-    for m.path, option in m.alternatives(value):
+    for option in m.visit(m.alternatives(value)):
         for column, item in zip(columns, _unpack(m, option, count, node), strict=False):
             column.append((m.path, item))
-    m.path = path
     return [
         column[0][1] if len(column) == 1 else m.join(column) if column else m.lost() for column in columns
     ]

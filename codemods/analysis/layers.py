@@ -10,6 +10,7 @@ from autograd_fix.analysis import containers, graph, ops, unknown
 from autograd_fix.analysis.frames import Located
 from autograd_fix.analysis.iteration import turns
 from autograd_fix.analysis.machine import Machine
+from autograd_fix.analysis.names import soften
 from autograd_fix.analysis.tensors import Data, Grad, Kind, Origin
 from autograd_fix.analysis.values import (
     NONE,
@@ -30,6 +31,7 @@ FUNCTION, OPTIMIZER = "autograd.Function", "optim.Optimizer"
 REPLICA = "nn.DistributedDataParallel"
 _SEQUENCES = ("nn.Sequential", "nn.ModuleList", "nn.ParameterList")
 _MAPPINGS = ("nn.ModuleDict", "nn.ParameterDict")
+_BUILT_IN_CONTAINERS = ("list", "dict", "collections.deque", "collections.UserList", "collections.UserDict")
 _WRAPPERS = ("nn.DataParallel", REPLICA)
 _STATISTICS = ("running_mean", "running_var")
 _WEIGHT = re.compile(r"(in_proj_)?weight(_[ih]h(_l\d)?)?$")
@@ -61,6 +63,13 @@ def native_name(dotted: str) -> str:
 
 def layer_type(instance: Instance) -> facts.LayerType | None:
     return facts.layer(instance.native[3:]) if instance.native and instance.is_module else None
+
+
+def give_content(m: Machine, instance: Instance) -> None:
+    """A subclass of `list` or `dict`."""
+    if instance.native in _BUILT_IN_CONTAINERS:
+        instance.children = Table(m.path) if "ict" in instance.native else m.sequence([])
+        instance.adopt(instance.children)
 
 
 def initialise(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> None:
@@ -124,6 +133,8 @@ def attribute(m: Machine, instance: Instance, name: str, at: Located) -> Value |
         return Method(instance, name) if is_method else unknown.entangle(m, Arguments([children]), at)
     if native == OPTIMIZER and name in ("step", "zero_grad", "add_param_group", "__init__"):
         return Method(instance, name)
+    if native in _BUILT_IN_CONTAINERS and children is not None and name in CONTAINER_METHODS:
+        return Method(children, name)
     if not instance.is_module:
         return None
     if name in _MODULE_METHODS or (children is not None and name in CONTAINER_METHODS):
@@ -131,7 +142,9 @@ def attribute(m: Machine, instance: Instance, name: str, at: Located) -> Value |
     if isinstance(children, Table) and name in children.entries:
         return children.entries[name]
     if name == "training":
-        return Scalar()
+        return soften(Const(True))
+    if name == "_modules":
+        return _by_name(m, instance, at)
     kind = layer_type(instance)
     if kind is not None and kind.has_weights and (_WEIGHT.match(name) or name == "bias"):
         weight = weights(m, instance, at)
@@ -157,6 +170,18 @@ def forward(m: Machine, instance: Instance, arguments: Arguments, at: Located) -
     call = ops.prepare(m, native or "", kind.call, arguments, at, weights(m, instance, at))
     setting = instance.attributes.get("inplace") if kind.call.inplace_flag is not None else None
     return ops.compute(m, call) if setting is None else ops.with_flag(m, call, setting)
+
+
+def _by_name(m: Machine, instance: Instance, at: Located) -> Table:
+    table = Table(m.path)
+    if isinstance(instance.children, Table):
+        return instance.children
+    for child in m.visit(turns(m, children_of(m, instance, at), at).items):
+        containers.put_value(m, table, Scalar(), child)
+    for name, value in instance.attributes.items() if instance.children is None else ():
+        if value.hot or any(isinstance(option, Instance | Data) for option in options(value)):
+            table.put(name, value)
+    return table
 
 
 def note_child(m: Machine, instance: Instance, name: str, value: Value) -> None:

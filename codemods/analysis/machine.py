@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import ast
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from autograd_fix.analysis.frames import Frame, Located, Loop, Spot
 from autograd_fix.analysis.guards import ALWAYS, Guard, Guards
@@ -31,6 +32,8 @@ from autograd_fix.analysis.values import (
     Table,
     Value,
 )
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -87,6 +90,8 @@ class Machine(ABC):
         self.excused: list[Guard] = []
         """Paths on which the author asked for in-place work, or tested that there is no gradient."""
         self.decisions: dict[object, tuple[Guard, object]] = {}
+        self.equalities: dict[Value, list[Guard]] = {}
+        self.computed: dict[object, tuple[Scalar, Value, Value]] = {}
         self.picks: dict[tuple[Value, object, int], list[Guard]] = {}
         self.writes: list[Write] = []
         self.other_kinds: dict[ast.AST, set[Kind]] = {}
@@ -175,6 +180,12 @@ class Machine(ABC):
             self.decisions[key] = (self.guards.decision(), about)
         return self.decisions[key][0]
 
+    def assume(self, guard: Guard) -> None:
+        """Show errors only where this holds, unless that leaves nowhere or costs too much."""
+        assumed = self.guards.both(self.assumed, guard)
+        if assumed and not self.guards.is_intricate(assumed, self.assumed):
+            self.assumed = assumed
+
     def alternatives(self, value: Value) -> list[tuple[Guard, Value]]:
         """What it may be on the paths that are running."""
         path = self.path
@@ -219,15 +230,20 @@ class Machine(ABC):
             return value
         return Scalar() if not left else left[0][1] if len(left) == 1 else Choice(left)
 
+    def visit(self, options: Iterable[tuple[Guard, T]]) -> Iterator[T]:
+        """Each item in turn, with its own paths running."""
+        path = self.path
+        for guard, item in options:
+            if guard:
+                self.path = guard
+                yield item
+        self.path = path
+
     def each(self, value: Value, action: Callable[[Value], Value]) -> Value:
         """Run an action on each alternative, on that alternative's paths."""
         if type(value) is not Choice:
             return action(value)
-        path, results = self.path, []
-        for self.path, option in self.alternatives(value):
-            results.append((self.path, action(option)))
-        self.path = path
-        return self.join(results)
+        return self.join([(self.path, action(option)) for option in self.visit(self.alternatives(value))])
 
     def join(self, options: Iterable[tuple[Guard, Value]]) -> Value:
         merged: dict[object, tuple[Guard, Value]] = {}

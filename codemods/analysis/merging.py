@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from autograd_fix.analysis.guards import NEVER, Guard
 from autograd_fix.analysis.references import lose, read
 from autograd_fix.analysis.tape import Node
-from autograd_fix.analysis.tensors import Data, Layout, Storage
+from autograd_fix.analysis.tensors import MIXED, Data, Layout, Storage
 from autograd_fix.analysis.values import Const, Scalar, Value
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def _merge(m: Machine, group: list[tuple[Guard, Data]]) -> Data:
     merged.base.born = min(data.base.born for _, data in group)
     merged.layout = next((data.layout for _, data in group if data.layout is not Layout.DENSE), Layout.DENSE)
     dtypes = {data.dtype for _, data in group}
-    merged.dtype = first.dtype if len(dtypes) == 1 else "autocast"
+    merged.dtype = first.dtype if len(dtypes) == 1 else MIXED
     parents = [(guard, node) for guard, data in group for node in data.nodes]
     if parents:
         merged.node = Node(m.tick(), parents[0][1].spot, m.path, merged.grad, parents)

@@ -125,7 +125,8 @@ def _of_training(fault: Fault) -> str:
     elif is_on_backward:
         text = f"this backward reaches a graph that an earlier turn of the loop freed. {_CARRIED_CHOICES}"
     else:
-        text = f"this update {changes} weights in a graph that is carried into the next turn{silent}. {_CARRIED_CHOICES}"
+        text = f"this update {changes} weights in a graph that is carried into the next turn{silent}."
+        text += f" {_CARRIED_CHOICES}"
     return text if fault.cure is None or fault.suspect else f"{text}. The unsafe fix: {of_cure(fault.cure)}"
 
 
@@ -165,11 +166,9 @@ def _evidence(fault: Fault) -> Iterator[tuple[Spot, str]]:
             yield spot, f"{op_name(save)} saved {what} here"
         callers = [] if fault.backward is None or not is_weights else list(spot.chain())[1:]
         shared = {each.frame for each in fault.spot.chain()}
-        if (
-            forward := next((each for each in callers if each.frame in shared), None)
-        ) and spot.frame not in shared:
-            if _is_written_out(forward):
-                yield forward, "in this forward"
+        forward = next((each for each in callers if each.frame in shared), None)
+        if forward is not None and spot.frame not in shared and _is_written_out(forward):
+            yield forward, "in this forward"
     yield from fault.evidence
     if fault.write is not None and not is_weights:
         yield from _aliases(fault.write, shown)

@@ -214,7 +214,7 @@ def _distribution_method(
     bound = Arguments(keywords={str(key): value for key, value in given.entries.items()})
     if name == "log_prob" and (value := arguments.get(0, "value")):
         bound.keywords["value"] = value
-        bound.nodes = {"value": node for node in arguments.nodes.values()}
+        bound.nodes = {"value": arguments.nodes[0]} if 0 in arguments.nodes else {}
     return ops.compute(m, ops.prepare(m, name, found.methods[name], bound, at))
 
 

@@ -16,7 +16,8 @@ from autograd_fix.source.document import Document
 
 _TORCH_WITHOUT_IMPORT = re.compile(r"(?<![\w.])(torch|nn|F)\.[A-Za-z]")
 WRITE_HINT = re.compile(
-    r"=(?<=[-+*/%&|^]=)|=(?<=<<=|>>=)|\][ \t]*(?:,[^=\n]*)?=(?!=)|_(?<=[a-z\d]_)\(|inplace|out[ \t]*=(?<!\wout=)(?!=)"
+    r"=(?<=[-+*/%&|^]=)|=(?<=<<=|>>=)|\][ \t]*(?:,[^=\n]*)?=(?!=)|_(?<=[a-z\d]_)\("
+    r"|inplace|out[ \t]*=(?<!\wout=)(?!=)"
     r"|True(?<=[( ,]True)\s*[,)]|\.(?:step|grad|load_state_dict|all_reduce|all_gather|broadcast|reduce)\w*\("
     r"|backward\(|_hook\("
 )

@@ -166,7 +166,7 @@ def imported(
     m: Machine, module: Module, statement: ast.Import | ast.ImportFrom, only: str = ""
 ) -> list[tuple[str, Value]]:
     """The names that an import binds."""
-    bound = []
+    bound: list[tuple[str, Value]] = []
     for alias in statement.names:
         name = alias.asname or alias.name.partition(".")[0]
         if name == "*" or (only and name != only):

@@ -9,7 +9,7 @@ from autograd_fix.analysis.graph import Tensors
 from autograd_fix.analysis.machine import Machine
 from autograd_fix.analysis.references import tensors_inside
 from autograd_fix.analysis.tensors import Data, Kind
-from autograd_fix.analysis.values import Arguments, Const, External, Scalar, Value, options
+from autograd_fix.analysis.values import Arguments, Const, External, Items, Scalar, Value, options
 from autograd_fix.facts import Form, Op
 
 _DTYPES = {"half": "float16", "float": "float32", "double": "float64", "long": "int64", "int": "int32"}
@@ -46,6 +46,12 @@ def bind(m: Machine, op: Op, arguments: Arguments) -> Operands:
     operands: Operands = {}
     positional = len(op.params) - op.keyword_only
     values = arguments.values
+    if op.params[0:1] == ("equation",) and len(values) == 2 and isinstance(listed := values[1], Items):
+        spelt = getattr(arguments.nodes.get(1), "elts", ())
+        values = [values[0], *(item for _, item in listed.entries)]
+        arguments = Arguments(
+            values, nodes=dict(enumerate(spelt, 1)) if len(spelt) == len(values) - 1 else {}
+        )
     if op.variadic and len(values) > positional:
         values = [*values[: positional - 1], m.sequence(values[positional - 1 :], "tuple")]
     for index, value in enumerate(values):

@@ -12,6 +12,7 @@ from autograd_fix.analysis import conditions, containers, ops, unknown
 from autograd_fix.analysis.frames import Located
 from autograd_fix.analysis.guards import NEVER
 from autograd_fix.analysis.machine import Machine
+from autograd_fix.analysis.names import soften
 from autograd_fix.analysis.tensors import Data, Kind
 from autograd_fix.analysis.values import (
     Arguments,
@@ -22,6 +23,7 @@ from autograd_fix.analysis.values import (
     Table,
     Truth,
     Value,
+    constant,
     options,
 )
 
@@ -76,7 +78,17 @@ def _is_text(value: Value) -> bool:
 
 def _fold(m: Machine, op: ast.operator, left: Value, right: Value) -> Value:
     if type(left) is not Const or type(right) is not Const or left.soft or right.soft or m.is_inexact():
-        return Scalar()
+        if (
+            isinstance(op, ast.Mod)
+            and isinstance(index := constant(left), int)
+            and constant(right) == 2
+            and getattr(left, "soft", False)
+        ):
+            return soften(Const(index % 2))
+        # The same sum of the same things gets the same answer when it is tested again.
+        key = type(op), conditions.identity(left), conditions.identity(right)
+        is_counter = type(left) is Const and type(right) is Const and not (left.soft or right.soft)
+        return Scalar() if is_counter else m.computed.setdefault(key, (Scalar(), left, right))[0]
     a, b = left.value, right.value
     if isinstance(a, str) and isinstance(b, str) and isinstance(op, ast.Add) and len(a) + len(b) < 200:
         return Const(a + b)
@@ -153,15 +165,38 @@ def unary(m: Machine, node: ast.UnaryOp) -> Value:
     return on_tensors(m, NAMES[type(node.op)], Arguments([value], nodes={0: node.operand}), node)
 
 
+def _is_about_the_last_turn(m: Machine, node: ast.Compare, index: Value) -> Value | None:
+    """In `i < n - 1`, errors take the second of our two turns for the last. Returns what `n - 1` is then."""
+    limit, loop = node.comparators[0], m.loops[-1] if m.loops else None
+    is_last = (
+        isinstance(limit, ast.BinOp)
+        and isinstance(limit.op, ast.Sub)
+        and getattr(limit.right, "value", 0) == 1
+    )
+    if not (
+        is_last
+        and loop
+        and loop.inexact
+        and isinstance(index, Const)
+        and index.soft
+        and index.value in (0, 1)
+    ):
+        return None
+    m.assume(loop.last_turn)
+    return soften(Const(1))
+
+
 def comparison(m: Machine, node: ast.Compare) -> Value:
     values = [m.evaluate(operand) for operand in (node.left, *node.comparators)]
+    if (last := _is_about_the_last_turn(m, node, values[0])) is not None:
+        values[1] = last
     holds = m.path
     for op, left, right in zip(node.ops, values, values[1:], strict=False):
         holds = m.guards.both(holds, conditions.compare(m, op, left, right))
     name = NAMES.get(type(node.ops[0]))
     tensors = [value for value in values if m.tensors(value)]
     if name is None or not tensors:
-        if isinstance(node.ops[0], ast.In | ast.NotIn):
+        if not any(isinstance(value, Const) for value in values):
             unknown.look_at(m, values, node)
         return Truth(holds)
     if any(_is_text(value) for value in values):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autograd_fix import facts
 from autograd_fix.analysis import graph, results
@@ -70,8 +70,9 @@ def as_flag(m: Machine, value: Value, expression: ast.expr | None, at: Located) 
     return value if is_variable else m.flag(expression)
 
 
-def with_flag(m: Machine, call: Call, setting: Value) -> Value:
+def with_flag(m: Machine, whole: Call, setting: Value) -> Value:
     def run(option: Value) -> Value:
+        call = whole if option is setting else _on_these_paths(m, whole)
         if isinstance(option, Const) and not option.value:
             return compute(m, call)
         if not isinstance(option, Const) or 0 not in call.operands:
@@ -82,6 +83,12 @@ def with_flag(m: Machine, call: Call, setting: Value) -> Value:
         return in_place(m, call, effect, call.op.inplace_saves)
 
     return m.each(setting, run)
+
+
+def _on_these_paths(m: Machine, call: Call) -> Call:
+    return replace(
+        call, operands={p: operand(m, each.value, each.expression) for p, each in call.operands.items()}
+    )
 
 
 def _maybe_in_place(m: Machine, call: Call) -> Value:

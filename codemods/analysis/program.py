@@ -156,7 +156,8 @@ class Program:
     def imports(self, path: Path) -> list[Import]:
         """A file's imports, found in its text so that it need not be parsed."""
         if path not in self._imports:
-            text, found = self.text(path), []
+            text = self.text(path)
+            found: list[Import] = []
             for match in _IMPORT.finditer(text):
                 head = _IMPORT_HEAD.search(text[text.rfind("\n", 0, match.start()) + 1 : match.start()])
                 if head is None:

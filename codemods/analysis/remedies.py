@@ -55,9 +55,9 @@ def choose(
         loop = write.outlived_loop
         if found := out_of_place(verdict, keep_dtype):
             return found
-        if loop and all(save.node.time < loop.start for save in fault.saves):
-            if hoisted := rewrites.before_loop(verdict, write):
-                return Remedy(hoisted, "clone the tensor once, before the loop", rebinds=True)
+        is_saved_before = loop is not None and all(save.node.time < loop.start for save in fault.saves)
+        if is_saved_before and (hoisted := rewrites.before_loop(verdict, write)):
+            return Remedy(hoisted, "clone the tensor once, before the loop", rebinds=True)
     return protect(fault.saves, write, is_safe)
 
 

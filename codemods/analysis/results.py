@@ -10,7 +10,7 @@ from autograd_fix.analysis.iteration import any_item
 from autograd_fix.analysis.machine import Machine
 from autograd_fix.analysis.operands import dtype_of, is_integral, named
 from autograd_fix.analysis.tape import Node
-from autograd_fix.analysis.tensors import Data, Grad, Kind, Layout
+from autograd_fix.analysis.tensors import MIXED, Data, Grad, Kind, Layout
 from autograd_fix.analysis.values import Const, Items, Scalar, Value, constant
 from autograd_fix.facts import Form, Op
 
@@ -63,6 +63,12 @@ def _several(m: Machine, call: Call, node: Node | None) -> Items:
         if index not in call.form.differentiable_outputs:
             data.dtype = None
         outputs.append(data)
+    first, second = outputs[0], outputs[-1]
+    if call.short_name in ("LSTM", "GRU", "RNN", "MultiheadAttention") and isinstance(first, Data):
+        first.may_be_permuted = True  # with `batch_first`
+    elif node is not None and call.form.differentiable_outputs == {0} and isinstance(second, Data):
+        second.dtype, second.has_dimensions = "int64", call.short_name in ("topk", "sort")
+        graph.save(node, m.path, second, call.short_name, node.level, None).is_own = True
     if call.short_name == "LSTM":
         outputs[1] = m.sequence([outputs[1], _new(m, call, node)], "tuple")
     result = m.sequence(outputs, "tuple")
@@ -84,6 +90,11 @@ def _new(m: Machine, call: Call, node: Node | None) -> Data:
         for _, other in given.tensors:
             data.from_grad |= other.from_grad and position in call.form.flows
             data.has_dimensions |= other.has_dimensions and op.pointwise
+            is_followed = (
+                op.layout == "keeps" or "onv" in call.name or "ool" in call.name or "BatchNorm" in call.name
+            )
+            is_permuted = other.may_be_permuted or other.layout is Layout.PERMUTED
+            data.may_be_permuted |= position == 0 and is_followed and is_permuted
             if position == 0 and op.layout == "keeps" and other.layout is not Layout.STRIDED:
                 data.layout = other.layout
     wanted = named(op, call.operands, "requires_grad") if op.allocates else None
@@ -97,7 +108,7 @@ def _dtype(m: Machine, call: Call) -> str | None:
     if given is not None or call.op.dtype:
         return call.op.dtype or dtype_of(given)
     if m.autocast:
-        return "autocast"
+        return MIXED
     positions = sorted(call.form.flows) or [0]
     dtypes = [data.dtype for p in positions if p in call.operands for _, data in call.operands[p].tensors]
     floats = [dtype for dtype in dtypes if not is_integral(dtype)]
@@ -110,7 +121,7 @@ def _dtype(m: Machine, call: Call) -> str | None:
         return floats[0]
     known = [dtype for dtype in floats if dtype in _WIDTHS]
     widest = max(known, key=_WIDTHS.index) if known else None
-    return widest if widest in ("float32", "float64") else "autocast" if any(floats) else None
+    return widest if widest in ("float32", "float64") else MIXED if any(floats) else None
 
 
 def maybe_same(m: Machine, source: Value, node: Node | None) -> Value:
@@ -168,6 +179,7 @@ def _shared(m: Machine, call: Call, data: Data) -> Value:
     if op.layout == "permutes":
         other.layout = _permuted(call, data)
     elif name == "contiguous":
+        other.may_be_permuted = False
         other.layout = Layout.DENSE if named(op, call.operands, "memory_format") is None else Layout.PERMUTED
     return other
 
@@ -180,7 +192,9 @@ def _cast_or_copy(m: Machine, call: Call, data: Data) -> Data:
     if name in _CASTS:
         # `mask.float()` copies. What carries gradient is a float already, and by default this one.
         is_default = data.dtype is None and dtype == "float32" and data.level >= Grad.LIKELY
-        is_same = is_default or (dtype == data.dtype if dtype else data.level >= Grad.LIKELY)
+        is_same = is_default or (
+            dtype == data.dtype if dtype else data.level >= Grad.LIKELY or data.node is not None
+        )
         is_same = is_same and data.kind is Kind.TENSOR and not named(call.op, call.operands, "copy")
     else:
         is_same = (

@@ -7,6 +7,7 @@ import ast
 from autograd_fix.analysis import cures, syntax
 from autograd_fix.analysis.cures import Cure
 from autograd_fix.analysis.tape import How, Write
+from autograd_fix.analysis.tensors import Grad
 from autograd_fix.analysis.verdicts import Verdict
 
 IN_LOOP = "the tensor outlives the loop, so a rewrite would copy it on every turn"
@@ -24,7 +25,12 @@ def rewrite(verdict: Verdict, keep_dtype: bool, is_error: bool = False) -> list[
     if any(write.partial and write.outlived_loop for write in writes):
         return IN_LOOP
     changes_dtype = any(write.changes_dtype for write in writes)
-    if changes_dtype and not verdict.is_always_tensor:
+    # The gradient of a factor is rounded at another point once the product has another dtype.
+    is_scaled = any(
+        write.changes_dtype and write.node and write.node.saves and write.operand_level is Grad.YES
+        for write in writes
+    )
+    if changes_dtype and (not verdict.is_always_tensor or (is_scaled and not is_error)):
         return OTHER_DTYPE
     cast = changes_dtype or (keep_dtype and verdict.is_always_tensor and _has_tensor_operand(writes))
     if site.how is How.AUGMENTED:

@@ -68,7 +68,8 @@ class Run:
 
 def run(context: Context, root: Root, plan: Plan, focus: frozenset[Unit]) -> Run:
     """Run it again and again, following more calls, until no write depends on one that was not followed."""
-    found, earlier_faults = Run(root, failed=True), []
+    found = Run(root, failed=True)
+    earlier_faults: list[Fault] = []
     for _ in range(_MAX_ROUNDS):
         m = Interpreter(context, plan, root.unit.module)
         hot = [_value_of(m, unit) for unit in focus]
@@ -267,7 +268,7 @@ def _call_layer(m: Machine, layer: Value, at: Located) -> None:
 
 
 def _exercise(m: Machine, value: Value, at: Located, depth: int = 0) -> bool:
-    """Use what a call returned as its caller presumably will. Returns whether a caller may use it otherwise."""
+    """Use a result as its caller presumably will. Returns whether a caller may use it otherwise."""
     hot = [option for option in options(value) if option.hot]
     for option in hot if depth < _MAX_EXERCISE_DEPTH else ():
         if isinstance(option, Instance):
@@ -294,7 +295,7 @@ def _exercise_all(m: Machine, values: list[Value], at: Located, depth: int) -> N
 
 
 def _run_closures(m: Machine, unit: Unit) -> None:
-    """Nested functions that nothing in sight calls, or that were handed on, run with their surroundings."""
+    """Nested functions may be called from anywhere, so they too run with unknown arguments."""
     done: set[ast.AST] = set()
     for value in m.closures:
         if not isinstance(value, Function | Class) or value.node in done or value.module is not unit.module:

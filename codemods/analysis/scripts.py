@@ -36,7 +36,7 @@ def training_units(module: Module) -> list[Unit]:
 def try_script(program: Program, path: Path) -> Script:
     program.used = {path}
     module, survey = program.context(path), Survey(Context(program), None, assume_tensors=False)
-    touched = set()
+    touched: set[Path] = set()
     for run in [] if module is None else survey.explore(training_units(module)):
         if run.ran_backward or run.has_hooks:
             writes = (write for write in run.writes if run.ran_backward or not write.intended)

@@ -6,14 +6,24 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from autograd_fix.analysis import assignments, conditions, containers, modes, names, syntax, unknown
+from autograd_fix.analysis import (
+    assignments,
+    classes,
+    conditions,
+    containers,
+    functions,
+    modes,
+    names,
+    syntax,
+    unknown,
+)
 from autograd_fix.analysis.expressions import branches, closure
 from autograd_fix.analysis.guards import ALWAYS, NEVER, Guard
 from autograd_fix.analysis.iteration import Turns, optional_turns, run_loop, turns
 from autograd_fix.analysis.machine import Machine
 from autograd_fix.analysis.modules import Definition
 from autograd_fix.analysis.references import keep
-from autograd_fix.analysis.values import NONE, Class, Const, Mode, Scalar, Value, options
+from autograd_fix.analysis.values import NONE, Arguments, Class, Const, Instance, Mode, Scalar, Value, options
 
 
 def _expression(m: Machine, statement: ast.Expr) -> None:
@@ -109,6 +119,8 @@ def _leave(m: Machine) -> None:
 
 
 def _raise(m: Machine, statement: ast.Raise) -> None:
+    if isinstance(statement.exc, ast.Call):
+        keep(m, [m.evaluate(each) for each in statement.exc.args if isinstance(each, ast.Name)], statement)
     if m.frame.raised is not None:
         m.frame.raised = m.guards.either(m.frame.raised, m.path)
     _leave(m)
@@ -121,6 +133,11 @@ def _with(m: Machine, statement: ast.With) -> None:
         if not any(isinstance(option, Mode) for option in options(manager)):
             manager = _by_name(item.context_expr) or manager
         modes.enter(m, manager)
+        if isinstance(manager, Instance) and (enter := classes.method(m, manager.cls, "__enter__")):
+            classes.build(m, manager)
+            if "no_grad(" in (text := enter.module.text_of(enter.node)) or "set_grad_enabled(False" in text:
+                m.recording = False
+            manager = functions.call(m, enter, Arguments([manager]), item.context_expr, needed=True)
         if item.optional_vars is not None:
             m.assign(item.optional_vars, m.lost() if isinstance(manager, Mode) else manager)
     m.execute(statement.body)
@@ -148,7 +165,13 @@ def _try(m: Machine, statement: ast.Try) -> None:
                 m.guards.either(frame.raised or NEVER, fails),
                 m.guards.without(m.path, fails),
             )
+        before, writes = dict(frame.variables), len(m.writes)
         m.execute([inner])
+        if statement.handlers and any(write.spot.frame is not frame for write in m.writes[writes:]):
+            # A callee may raise after it wrote, and the handler then sees the variables as they were.
+            names_read = {name for handler in statement.handlers for name in syntax.loaded_names(handler)}
+            names_read |= syntax.stored_names(inner)
+            unknown.look_at(m, [before[name] for name in sorted(names_read & before.keys())], inner)
     raised = frame.raised or NEVER
     frame.raised = NEVER if statement.finalbody else outer
     m.execute(statement.orelse)
@@ -219,7 +242,7 @@ def _delete(m: Machine, statement: ast.Delete) -> None:
         if isinstance(target, ast.Name):
             names.store(m, target.id, Const(None))
         elif isinstance(target, ast.Subscript):
-            containers.delete(m, m.evaluate(target.value), m.evaluate(target.slice), target)
+            containers.delete(m, m.evaluate(target.value), m.evaluate(target.slice))
 
 
 def _assert(m: Machine, statement: ast.Assert) -> None:

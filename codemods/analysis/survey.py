@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from autograd_fix.analysis import candidates, roots
+from autograd_fix.analysis.assignments import UNKNOWN_OWNER
 from autograd_fix.analysis.callers import MAX_CALLERS, CallerIndex, Callers
 from autograd_fix.analysis.frames import Located
 from autograd_fix.analysis.machine import Context, Plan
@@ -52,6 +53,7 @@ class Survey:
 
     def __init__(self, context: Context, module: Module | None, assume_tensors: bool) -> None:
         self.context, self.module, self.assume_tensors = context, module, assume_tensors
+        self.tensor_owners: set[ast.AST] = set()
         self.runs: list[Run] = []
         self.unfinished: dict[ast.AST, str] = {}
         self._steps_left = _STEPS_FOR_CALLERS + (module.size if module else 0) // _LINES_PER_STEP_FOR_CALLERS
@@ -80,6 +82,19 @@ class Survey:
             jobs = following
         return self.runs[first:]
 
+    def shown_by_callers(self) -> set[ast.AST]:
+        """Item writes that were taken for stores into a container, until callers passed only tensors."""
+        writes = [write for run in self.runs for write in run.writes if write.site.module is self.module]
+        doubted = {write.site.node for write in writes if write.obstacle == UNKNOWN_OWNER}
+        shown = {w.site.node for w in writes if w.site.how is How.ITEM and w.kind is Kind.TENSOR} & doubted
+        shown -= {node for run in self.runs for node in run.other_kinds}
+        return {
+            part
+            for node in shown
+            for part in ast.iter_child_nodes(node)
+            if isinstance(getattr(part, "ctx", None), ast.Store)
+        }
+
     def _run(self, root: Root, job: _Job) -> Run:
         unit = root.unit
         if not job.trains and (found := {match[0] for match in candidates.TRAINS.finditer(unit.text)}):
@@ -87,6 +102,7 @@ class Survey:
         plan = Plan(
             partial(self._is_studied, unit, job), trains=bool(job.trains), assume_tensors=self.assume_tensors
         )
+        plan.tensor_owners |= self.tensor_owners
         if job.trains:
             plan.allowance, plan.budget = _EVERY_LEVEL, job.trains
             if unit.module.size > _HUGE_FILE:  # a framework, whose models come from its users
@@ -137,15 +153,18 @@ class Survey:
             return
         writes = [write for write in run.writes if self._is_open(write, job, run.root.unit)]
         is_unreached = job.sites is not None and not any(write.site.node in job.sites for write in run.writes)
-        needing = {write.site.node for write in writes if write.reaches_caller and write.obstacle is None}
+        needing: set[ast.AST] = {
+            write.site.node for write in writes if write.reaches_caller and write.obstacle is None
+        }
         needing |= job.needing if is_unreached else set()
+        for fault in run.faults if not run.root.unit.module.is_small else ():
+            # A library's model is there to be trained, whoever else calls it.
+            fault.provisional &= all(save.level < Grad.LIKELY for save in fault.saves)
         faults = {
             f.spot.node
             for f in run.faults
             if f.provisional and (job.sites is None or f.spot.node in job.sites)
         }
-        if not run.root.unit.module.is_small:  # a library's model is there to be trained, whoever calls it
-            faults -= {f.spot.node for f in run.faults if any(save.level >= Grad.LIKELY for save in f.saves)}
         flags = {flag.node for flag in (*run.flags_built, *(w.flag for w in run.writes)) if flag and flag.hot}
         is_handed_on = run.returns_hot or (is_unreached and bool(run.hot_names))
         if job.trains:

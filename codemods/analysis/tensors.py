@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from autograd_fix.analysis.tape import Node, Save, Write
 
 
+MIXED = "mixed"
+"""A dtype that is unknown, but shown to differ from the usual: autocast's, or NumPy's."""
+
+
 class Kind(Enum):
     UNKNOWN = "unknown"
     TENSOR = "tensor"
@@ -126,6 +130,7 @@ class Data(Value):
     """Computed from a gradient, as an update is."""
     dtype: str | None = None
     layout = Layout.DENSE
+    may_be_permuted = False
     is_view = False
     has_dimensions = False
     """It is known not to be 0-d, so that as an index it makes a copy."""

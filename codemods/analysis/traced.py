@@ -120,14 +120,18 @@ def protect(module: Module, fault: TracedFault, written: set[str]) -> Remedy | N
         ]
         if not chosen and len(operands) == 1:
             chosen = operands
-    elif (
-        isinstance(statement := module.around(node)[-1].statement, ast.Assign | ast.Expr)
-        and statement.value is node
-    ):
-        if isinstance(statement, ast.Expr) or isinstance(statement.targets[0], ast.Tuple | ast.List):
-            return None
+    elif not _is_one_kept_tensor(module, node):
+        return None
     found: list[cures.Cure] = [cures.CloneExpression(module, each) for each in chosen]
     return Remedy(found, "keep the write, and clone what is saved") if found else None
+
+
+def _is_one_kept_tensor(module: Module, call: ast.expr) -> bool:
+    """Not a result that is dropped, as an in-place op's is, or unpacked."""
+    statement = module.around(call)[-1].statement
+    if isinstance(statement, ast.Assign) and statement.value is call:
+        return not isinstance(statement.targets[0], ast.Tuple | ast.List)
+    return not (isinstance(statement, ast.Expr) and statement.value is call)
 
 
 def _operands(node: ast.expr) -> list[ast.expr]:

@@ -9,11 +9,22 @@ from autograd_fix.analysis import graph, syntax, views
 from autograd_fix.analysis.frames import Located
 from autograd_fix.analysis.machine import Machine
 from autograd_fix.analysis.references import inside, keep, lose, read_all, tensors_inside
-from autograd_fix.analysis.tensors import Data, Grad, Kind, Origin
-from autograd_fix.analysis.values import Arguments, Flag, Instance, Items, Table, Value, options
+from autograd_fix.analysis.tensors import MIXED, Data, Grad, Kind, Origin
+from autograd_fix.analysis.values import (
+    Arguments,
+    External,
+    Flag,
+    Function,
+    Instance,
+    Items,
+    Table,
+    Value,
+    options,
+)
 from autograd_fix.analysis.writes import Effect, flag_site, overwrite
 
 UNKNOWN_USE = "the flag goes to code that is out of sight"
+_MAX_GUESSED_CALLS = 4
 
 
 def look_at(m: Machine, values: Iterable[Value], at: Located) -> None:
@@ -69,7 +80,7 @@ def _result(m: Machine, callee: Data | None, inputs: graph.Tensors, at: Located)
     if m.recording:
         result.grad = Grad.MAYBE if node is None else min(node.level, Grad.LIKELY)
     if m.autocast:
-        result.dtype = "autocast"
+        result.dtype = MIXED
     if node is not None and callee is not None:
         node.model = callee
         m.model_calls.append((node.time, callee))
@@ -86,11 +97,24 @@ def _take_flag(m: Machine, callee: Data | None, arguments: Arguments) -> Flag | 
         [option for option in options(given) if isinstance(option, Flag)] if given and is_for_layer else []
     )
     for value in arguments.everything():
+        if isinstance(value, Function) and (value.hot or value.closure is not None) and m.frame.statement:
+            _guess_callback(m, value, arguments, m.frame.statement)
         if value.hot and isinstance(value, Flag | Table):
             for _, part in inside(m, [value], with_hot=True):
                 if isinstance(part, Flag) and part not in flags[:1]:
                     m.flag_obstacles[part.node] = UNKNOWN_USE
     return flags[0] if flags else None
+
+
+def _guess_callback(m: Machine, function: Function, arguments: Arguments, at: Located) -> None:
+    """As `tree_map` or `pool.map` may, call it on the other arguments. This counts for safety alone."""
+    if m.guessing or not function.module.may_write(function.node):
+        return
+    m.guessing += 1
+    given = tensors_inside(m, [value for value in arguments.everything() if value is not function])
+    for data in m.visit(given[:_MAX_GUESSED_CALLS]):
+        m.call(function, Arguments([data]), at)
+    m.guessing -= 1
 
 
 def _in_place(m: Machine, flag: Flag, target: Value, arguments: Arguments, at: Located) -> Value:
@@ -150,8 +174,14 @@ def give_up(m: Machine, arguments: Arguments) -> Value:
 def entangle(m: Machine, arguments: Arguments, at: Located) -> Value:
     """A call that may keep its arguments or hand them back, as a container's constructor does."""
     inputs = tensors_inside(m, arguments.everything())
-    result = _result(m, None, inputs, at)
     _take_flag(m, None, arguments)
+    # It may as well cut the graph.
+    result = _result(
+        m,
+        None,
+        [] if m.plan.trains and any(isinstance(v, Function | External) for v in arguments.values) else inputs,
+        at,
+    )
     if any(data.kind is not Kind.NUMBER for _, data in inputs):
         keep(m, arguments.everything(), at)
         result.storage.origin = Origin.LOST

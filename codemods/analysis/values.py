@@ -101,6 +101,8 @@ class Items(Holder):
     endless = False
     """There are surely further items, as in a long `range`."""
     fields: tuple[str, ...] = ()
+    is_bounded = False
+    """Old items fall out, as from a `deque` with a `maxlen`."""
     since = 0
     """When it was made: a loop that began earlier does not repeat what is added to it."""
 
@@ -158,6 +160,8 @@ class Arguments:
 
 
 class Function(Value):
+    is_bare = False
+    """It is what a decorator was given."""
     defaults: dict[str, Value] | None = None
     """For a nested function, the defaults as they were when it was defined."""
 
@@ -207,7 +211,12 @@ class Method(Value):
     """A method of something whose code is out of sight, with its receiver."""
 
     def __init__(self, receiver: Value, name: str) -> None:
-        self.receiver, self.name, self.hot = receiver, name, receiver.hot
+        self.receiver, self.name, self.hot, self.holds_data = (
+            receiver,
+            name,
+            receiver.hot,
+            receiver.holds_data,
+        )
 
 
 class Partial(Value):

@@ -70,10 +70,8 @@ class Verdict:
         ):
             return False
         if isinstance(node := self.site.node, ast.AugAssign) and isinstance(node.op, _INTEGER_OPERATORS):
-            return (
-                assume_tensors
-                and Kind.NUMBER not in self.kinds
-                or any(w.level >= Grad.LIKELY for w in self.writes)
+            return (assume_tensors and Kind.NUMBER not in self.kinds) or any(
+                w.level >= Grad.LIKELY for w in self.writes
             )
         if Kind.TENSOR in self.kinds:
             return True

@@ -11,7 +11,7 @@ from autograd_fix.analysis.guards import NEVER, Guard
 from autograd_fix.analysis.machine import Machine
 from autograd_fix.analysis.references import NOT_FOLLOWED
 from autograd_fix.analysis.tape import Fault, How, Node, Site, Write
-from autograd_fix.analysis.tensors import Data, Grad, Kind, Layout, Origin, Storage
+from autograd_fix.analysis.tensors import MIXED, Data, Grad, Kind, Layout, Origin, Storage
 from autograd_fix.analysis.values import Flag, Value
 from autograd_fix.rules import Rule
 
@@ -128,7 +128,9 @@ def _describe(m: Machine, data: Data, effect: Effect) -> Write:
         fills_buffer = effect.partial and data.base.fresh
         write.intended = not write.recording or fills_buffer or m.constructing > 0
     write.changes_dtype = effect.promotes and _may_promote(m, data, effect.operands)
-    write.loses_layout = effect.makes_contiguous and data.layout in (Layout.SWAPPED, Layout.PERMUTED)
+    write.loses_layout = effect.makes_contiguous and (
+        data.may_be_permuted or data.layout in (Layout.SWAPPED, Layout.PERMUTED)
+    )
     outlived = (loop for loop in m.loops if loop.spot.frame is m.frame and data.base.born < loop.start)
     write.outlived_loop = next(outlived, None)
     before = data.base.last_write
@@ -142,14 +144,14 @@ def _may_promote(m: Machine, target: Data, operands: graph.Tensors) -> bool:
     others = [other for _, other in operands if other.kind is not Kind.NUMBER]
     if not others:
         return False
-    if m.autocast or target.dtype in ("float16", "bfloat16", "autocast"):
-        return any(other.dtype != target.dtype or other.dtype in (None, "autocast") for other in others)
+    if m.autocast or target.dtype in ("float16", "bfloat16", MIXED):
+        return any(other.dtype != target.dtype or other.dtype in (None, MIXED) for other in others)
     for other in others:
         if other.dtype in (target.dtype, None, "bool") or (target.dtype, other.dtype) == _WIDE[::-1]:
             continue
         if other.dtype.startswith(("int", "uint")) and not (target.dtype or "").startswith(("int", "uint")):
             continue
-        if not (target.dtype in _WIDE and other.dtype in ("float16", "bfloat16", "autocast")):
+        if not (target.dtype in _WIDE and other.dtype in ("float16", "bfloat16", MIXED)):
             return True
     return False
 

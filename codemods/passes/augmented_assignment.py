@@ -37,7 +37,8 @@ def expand(cure: ExpandAssignment) -> list[Edit]:
     target, value = splicing.one_line(cure.module, cure.statement.target), old.value
     if not value.lpar and _binds_loosely(cure.statement.value, cure.statement.op):
         value = value.with_changes(lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
-    space = cst.SimpleWhitespace("" if old.operator.whitespace_before.empty else " ")
+    before, after = (getattr(old.operator, f"whitespace_{side}") for side in ("before", "after"))
+    space = cst.SimpleWhitespace("" if before.empty else " ")
     operator = getattr(cst, type(old.operator).__name__.removesuffix("Assign"))(space, space)
     result: cst.BaseExpression = cst.BinaryOperation(cst.parse_expression(target), operator, value)
     if cure.cast:
@@ -45,7 +46,7 @@ def expand(cure: ExpandAssignment) -> list[Edit]:
         result = cst.Call(
             cst.Attribute(grouped, cst.Name("to")), [cst.Arg(cst.parse_expression(f"{target}.dtype"))]
         )
-    assigned = cst.AssignTarget(old.target, old.operator.whitespace_before, old.operator.whitespace_after)  # type: ignore[arg-type]
+    assigned = cst.AssignTarget(old.target, before, after)
     return [splicing.replace(cure.module, cure.statement, splicing.code(cst.Assign([assigned], result)))]
 
 

@@ -1,4 +1,4 @@
-"""Replaces views that refuse writes (`chunk`, `split`, `unbind`, iteration) by the same views taken singly."""
+"""Replaces views that refuse writes (`chunk`, `split`, `unbind`, iteration) by ones that accept them."""
 
 from __future__ import annotations
 
