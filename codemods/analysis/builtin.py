@@ -320,6 +320,19 @@ def _set_attribute(m: Machine, arguments: Arguments, at: Located) -> Value:
     return NONE
 
 
+@handles("operator.attrgetter")
+def _getter(m: Machine, arguments: Arguments, at: Located) -> Value:
+    return Partial(External("operator.attrgetter()"), Arguments(arguments.values[:1]))
+
+
+@handles("operator.attrgetter()")
+def _get(m: Machine, arguments: Arguments, at: Located) -> Value:
+    owner = arguments.get(1)
+    return (
+        module_methods.submodule(m, owner, arguments.get(0), at) if isinstance(owner, Instance) else m.lost()
+    )
+
+
 @handles("locals", "vars")
 def _variables(m: Machine, arguments: Arguments, at: Located) -> Value:
     return unknown.entangle(m, Arguments(arguments.values or list(m.frame.variables.values())), at)

@@ -89,7 +89,10 @@ def _witnesses(run: Run, node: ast.AST, seen: set[Run]) -> Iterable[Run]:
     for caller in run.callers:
         if caller not in seen:
             seen.add(caller)
-            ran = any(write.spot.node is node for write in caller.writes) or node in caller.other_kinds
+            ran = (
+                any(write.spot.node is node and not write.uncertain for write in caller.writes)
+                or node in caller.other_kinds
+            )
             if ran or any(each.spot.node is node for each in caller.faults):
                 yield caller
             else:

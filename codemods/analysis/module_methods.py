@@ -43,7 +43,7 @@ def call(m: Machine, instance: Instance, name: str, arguments: Arguments, at: Lo
     if name.endswith(("parameters", "buffers", "modules", "children")):
         return _listing(m, instance, name, at)
     if name == "get_submodule":
-        return _submodule(m, instance, arguments.get(0, "target"), at)
+        return submodule(m, instance, arguments.get(0, "target"), at)
     if name in ("state_dict", "load_state_dict", "zero_grad", "requires_grad_"):
         return on_weights(m, instance, name, arguments, at)
     if name == "apply" and arguments.values and m.plan.trains:
@@ -167,7 +167,7 @@ def listed(m: Machine, found: list[Value], is_named: bool) -> Items:
     return items
 
 
-def _submodule(m: Machine, instance: Instance, target: Value | None, at: Located) -> Value:
+def submodule(m: Machine, instance: Instance, target: Value | None, at: Located) -> Value:
     name = constant(target)
     if not isinstance(name, str):
         found = list(modules(m, instance))

@@ -112,6 +112,7 @@ def _guess_callback(m: Machine, function: Function, arguments: Arguments, at: Lo
         return
     m.guessing += 1
     given = tensors_inside(m, [value for value in arguments.everything() if value is not function])
+    given = [(guard, data) for guard, data in given if data.kind is Kind.TENSOR or data.node is not None]
     for data in m.visit(given[:_MAX_GUESSED_CALLS]):
         m.call(function, Arguments([data]), at)
     m.guessing -= 1
