@@ -14,10 +14,7 @@ from autograd_fix.analysis.roots import Root
 
 MAX_CALLERS = 24
 _CALLED_ON_THE_OBJECT = ("forward", "__call__", "__init__")
-_LOOKS_INSIDE = (
-    r"(?<!self)\.(?:(?:named_)?(?:children|modules)|register_forward_\w+|get_submodule)\("
-    r"|\._modules|setattr\(|attrgetter\("
-)
+_LOOKS_INSIDE = r"(?:named_)?(?:children|modules)\(|register_forward_|get_submodule\(|_modules"
 
 
 @dataclass
@@ -85,9 +82,8 @@ class CallerIndex:
                 self._add(found, self._search(unit.module, name, name), unit)
             return found
         names = "|".join(filter(None, map(re.escape, attributes))) or "#"
-        reaches_in = re.compile(
-            rf"(?<!self)\.(?:{names})\b|{_LOOKS_INSIDE}" + (r"|\]\(" if "" in attributes else "")
-        )
+        by_name = r"|setattr\(|attrgetter\(" + (r"|\]\(" if "" in attributes else "")
+        reaches_in = re.compile(rf"\.(?<!self\.)(?:(?:{names})\b|{_LOOKS_INSIDE}){by_name}")
         self._add_users(found, root, root.subclass or Unit(unit.module, None, unit.classes), reaches_in)
         return found
 
@@ -96,6 +92,7 @@ class CallerIndex:
         mentions = self._search(cls.module, name, name)
         found.too_many |= mentions is None
         found.focus.add(cls)
+        reaching: dict[ast.AST | None, re.Match[str] | None] = {}
         for mention in mentions or ():
             statement, unit = mention.statement, mention.unit
             if isinstance(statement, ast.ClassDef):
@@ -106,8 +103,10 @@ class CallerIndex:
                 and _is_use(unit.module, statement, name)
                 and not mention.before.endswith(("super(", "isinstance("))
             ):
-                text = unit.module.text_of(unit.classes[-1]) if unit.classes else unit.text
-                if needs is None or needs.search(text):
+                scope = unit.classes[-1] if unit.classes else unit.function
+                if needs is not None and scope not in reaching:
+                    reaching[scope] = needs.search(unit.module.text_of(scope) if scope else unit.text)
+                if needs is None or reaching[scope]:
                     found.roots[Root(unit)] = None
 
     def _add(self, found: Callers, mentions: list[_Mention] | None, callee: Unit) -> None:

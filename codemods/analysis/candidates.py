@@ -21,7 +21,7 @@ _TORCH_IN_SIGHT = re.compile(r"torch|\bnn\.|\bF\.|Tensor|dim=|[a-z]_\(|inplace|d
 _TORCH_CALL = re.compile(r"(?:torch|nn|F)\.[\w.]+\(|backward\(")
 _NO_GRAD = frozenset({"no_grad", "inference_mode"})
 _OPTIMIZER = re.compile(r"\nclass \w+\([\w.]*Optimizer\)")
-_WORD_BEFORE = re.compile(r"\w*$")
+_NOT_A_WORD = re.compile(r"\W")
 
 
 def is_relevant(module: Module, assume_tensors: bool) -> bool:
@@ -82,8 +82,8 @@ def _is_candidate(module: Module, match: re.Match[str], statement: ast.stmt) -> 
             for item in items
         )
     if text == "_(":
-        word = _WORD_BEFORE.search(module.code, max(0, match.start() - 40), match.start())
-        name = f"{word[0] if word else ''}_"
+        backwards = module.code[max(0, match.start() - 40) : match.start() + 1][::-1]
+        name = _NOT_A_WORD.split(backwards, maxsplit=1)[0][::-1]
         op = facts.op(f"Tensor.{name}") or facts.op(f"torch.nn.functional.{name}")
         return (
             op is not None and bool(op.writes) and module.code[match.start() - len(name) - 4 :][:5] != "init."
@@ -94,11 +94,6 @@ def _is_candidate(module: Module, match: re.Match[str], statement: ast.stmt) -> 
         )
     if text.startswith("out"):
         return any(isinstance(node, ast.keyword) and node.arg == "out" for node in _own_nodes(statement))
-    if text == "inplace":
-        return (
-            re.match(r"""\w*["']?\]?\s*(?::[^=\n]*=|[:=,])\s*True""", module.code[match.end() :][:60])
-            is not None
-        )
     if text in ("backward(", "_hook("):
         return TRAINS.search(module.code, max(0, match.start() - 30), match.end()) is not None
     return not text.startswith((".load_state", ".step", ".grad")) or text == ".step(" or text == ".grad("

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from autograd_fix.analysis import functions, layers, syntax, unknown
@@ -112,6 +113,25 @@ def may_reach_hot(m: Machine, instance: Instance, start: Function) -> bool:
     return False
 
 
+def uses_state(m: Machine, cls: Class, start: Function) -> bool:
+    """Whether a method may depend on what the constructor built, beyond the settings that it stored."""
+    names = start.module.own_attributes(start.node)
+    built = "\n".join(
+        each.module.text_of(found)
+        for each in lineage(m, cls)
+        if (found := _definitions(each).get("__init__"))
+    )
+    is_built = (
+        name for name in names if re.search(rf"self\.{name}\b[^=\n]*=[^\n]*[(\[{{]|[\"']{name}[\"']", built)
+    )
+    return (
+        "" in names
+        or getattr(start.node, "name", "") == "forward"
+        or any(is_built)
+        or any(method(m, cls, name) for name in names)
+    )
+
+
 def member(m: Machine, owner: Value, found: tuple[Class, ast.stmt], at: Located) -> Value:
     """A class's member, as reached through an instance or through the class."""
     cls, statement = found
@@ -148,9 +168,13 @@ def instantiate(m: Machine, cls: Class, arguments: Arguments, at: Located) -> In
     values = arguments.everything()
     instance.hot = any(each.hot for each in ancestors) or any(value.hot for value in values)
     instance.holds_data = any(value.holds_data for value in values)
-    is_given_tensors = not instance.is_module and any(
-        data.kind is Kind.TENSOR
-        for _, data in tensors_inside(m, [v for v in values if not isinstance(v, Instance)])
+    is_given_tensors = (
+        instance.holds_data
+        and not instance.is_module
+        and any(
+            data.kind is Kind.TENSOR
+            for _, data in tensors_inside(m, [v for v in values if not isinstance(v, Instance)])
+        )
     )
     if instance.hot or is_given_tensors or (m.plan.trains and m.steps < m.plan.budget):
         build(m, instance)

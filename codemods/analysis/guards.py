@@ -10,7 +10,7 @@ Guard = int
 NEVER: Guard = 0
 ALWAYS: Guard = 1
 _FINE, _COARSE = 200, 4
-_HARD_LIMIT = 10_000
+_HARD_LIMIT = 8_000
 
 
 class TooComplexError(Exception):
@@ -28,7 +28,7 @@ class Guards:
         self._negations: dict[Guard, Guard] = {NEVER: ALWAYS, ALWAYS: NEVER}
         self._guesses: set[int] = set()
         self._decisions = 0
-        self.allowed_work = 800
+        self.allowed_work = 0
         """How many conjunctions may be worked out before only simple guards are kept exact."""
 
     def is_intricate(self, a: Guard, beside: Guard = NEVER) -> bool:

@@ -8,17 +8,22 @@ from autograd_fix.analysis import assignments, calls, classes, functions, names
 from autograd_fix.analysis.expressions import EVALUATORS
 from autograd_fix.analysis.frames import Located
 from autograd_fix.analysis.guards import TooComplexError
-from autograd_fix.analysis.machine import Machine
-from autograd_fix.analysis.modules import Unit
+from autograd_fix.analysis.machine import Context, Machine, Plan
+from autograd_fix.analysis.modules import Module, Unit
 from autograd_fix.analysis.statements import EXECUTORS
 from autograd_fix.analysis.values import Arguments, Class, Function, Instance, Value
 
 _HARD_LIMIT = 3000
 """Calls that must be followed may overrun the budget, but not without end."""
-_GUARD_WORK_PER_STATEMENT = 8
+_GUARD_WORK_PER_BUDGET = 2
+_GUARD_WORK_PER_STATEMENT = 4
 
 
 class Interpreter(Machine):
+    def __init__(self, context: Context, plan: Plan, module: Module) -> None:
+        super().__init__(context, plan, module)
+        self.guards.allowed_work = _GUARD_WORK_PER_BUDGET * plan.budget
+
     def evaluate(self, node: ast.expr) -> Value:
         evaluator = EVALUATORS.get(type(node))
         return self.lost() if evaluator is None else evaluator(self, node)

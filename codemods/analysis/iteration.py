@@ -72,9 +72,8 @@ def _turns_of(m: Machine, value: Value, node: Located) -> Turns:
 
 def optional_turns(m: Machine) -> list[Guard]:
     first = m.guards.decision()
-    if sum(loop.inexact for loop in m.loops) >= (
-        1 if m.constructing and not m.plan.trains else _MAX_NESTED_TWICE
-    ):
+    limit = _MAX_NESTED_TWICE if m.frame.module.is_small or m.plan.trains else 1 if m.constructing else 2
+    if sum(loop.inexact for loop in m.loops) >= limit:
         return [first]
     return [first, m.guards.both(first, m.guards.decision())]
 

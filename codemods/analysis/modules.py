@@ -16,13 +16,18 @@ from autograd_fix.source.document import Document
 
 _TORCH_WITHOUT_IMPORT = re.compile(r"(?<![\w.])(torch|nn|F)\.[A-Za-z]")
 WRITE_HINT = re.compile(
-    r"=(?<=[-+*/%&|^]=)|=(?<=<<=|>>=)|\][ \t]*(?:,[^=\n]*)?=(?!=)|_(?<=[a-z\d]_)\("
-    r"|inplace|out[ \t]*=(?<!\wout=)(?!=)"
-    r"|True(?<=[( ,]True)\s*[,)]|\.(?:step|grad|load_state_dict|all_reduce|all_gather|broadcast|reduce)\w*\("
+    r"=(?:(?<=[-+*/%&|^]=)|(?<=<<=|>>=))"
+    r"|\][ \t]*(?:,[^=\n]*)?=(?!=)"
+    r"|_(?<=[a-z\d]_)\("
+    r"|inplace(?=\w*\W?\]?\s*(?::[^=\n]*=|[:=,])\s*True)"
+    r"|True(?:(?<=[(,]True)|(?<=[, ] True))\s*[,)]"
+    r"|out[ \t]*=(?<!\wout=)(?!=)"
+    r"|\.(?:step|grad|load_state_dict|all_reduce|all_gather|broadcast|reduce)\w*\("
     r"|backward\(|_hook\("
 )
 """Text that may be a write, a flag, a step, a backward or a hook. It errs on the side of a match."""
 _SMALL_FILE = 300
+_ARRAY_LIBRARIES = ("numpy", "pandas", "cv2", "scipy")
 _GLOBAL = re.compile(r"global ([\w, ]+)")
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -146,7 +151,7 @@ class Module:
 
     @cached_property
     def uses_torch(self) -> bool:
-        if re.search(r"(?:import|from) torch\b|, torch\b", self.code):
+        if re.search(r"torch(?:(?<=import torch)|(?<=from torch)|(?<=, torch))\b", self.code):
             return True
         if any(isinstance(statement, ast.ImportFrom) for statement in self.bindings.get("torch", ())):
             return True
@@ -156,7 +161,9 @@ class Module:
 
     @cached_property
     def uses_numpy(self) -> bool:
-        return re.search(r"(?:import|from|,) (?:numpy|pandas|cv2|scipy)\b|(?<!\w)np\.", self.code) is not None
+        return any(
+            f"{word} {name}" in self.code for word in ("import", "from", ",") for name in _ARRAY_LIBRARIES
+        )
 
     @cached_property
     def trusts_usage(self) -> bool:

@@ -14,6 +14,7 @@ from autograd_fix.source.document import SourceError
 
 _MAX_CACHED_LINES = 150_000
 _MAX_IMPORT_HOPS = 4
+_LARGE_HELPER = 6000
 _IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|(?:[^\n\\#;]|\\\n)*)")
 _IMPORT_HEAD = re.compile(r"(?:^|[;:])[ \t]*(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?$")
 _IMPORTED_NAME = re.compile(r"([\w.*]+)(?:\s+as\s+\w+)?")
@@ -233,10 +234,13 @@ class Program:
     def within_reach(self, script: Path) -> set[Path]:
         """The files that the programs which use this one may run."""
         if script not in self._reach:
-            found = newest = {
-                script,
-                *(each for each in self.importers(script) if each.name != "__init__.py"),
-            }
+            text = self.text(script)
+            # A library's hooking or optimizing helper meets models only through its users, if at all.
+            is_helper = "backward(" not in text.replace("def backward(", "") and len(text) > _LARGE_HELPER
+            users = (
+                [] if is_helper else [each for each in self.importers(script) if each.name != "__init__.py"]
+            )
+            found = newest = {script, *users}
             for _ in range(_MAX_IMPORT_HOPS):
                 newest = {each for path in newest for each in self.imported(path)} - found
                 found = found | newest

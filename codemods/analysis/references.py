@@ -36,7 +36,8 @@ _RECENT_READS = 8
 def read(m: Machine, guard: Guard, data: Data, node: Located | None, only_shape: bool = False) -> None:
     storage = data.storage
     if not only_shape:
-        storage.reads = (*storage.reads[-_RECENT_READS:], m.tick())
+        if storage.origin is not Origin.STATE:
+            storage.reads = (*storage.reads[-_RECENT_READS:], m.tick())
         if data.produced_by is not None:
             data.produced_by.result_used = True
     writes = storage.unobserved

@@ -164,23 +164,26 @@ def _run_method(m: Machine, cls: Class, function: Function, found: Run) -> None:
             m, _enter(m, function, cls if "classmethod" in decorators else None), at
         )
         return
-    instance = _construct(m, cls, at)
+    instance = _construct(m, cls, function)
     if name != "__init__":
         result = _enter(m, function, instance)
         found.returns_hot = result is not instance and _exercise(m, result, at)
     found.hot_names = _hot_attributes(instance)
-    if found.hot_names and (name != "forward" or not m.writes):
-        _run_methods(m, instance, at)
+    if found.hot_names:
+        _run_methods(m, instance, at, function)
 
 
-def _construct(m: Machine, cls: Class, at: Located) -> Instance:
+def _construct(m: Machine, cls: Class, method: Function) -> Instance:
+    at = method.node
     instance = Instance(ALWAYS, cls, cls.native)
     instance.is_root = True
     constructor = classes.method(m, cls, "__init__")
     m.constructing += instance.is_module
-    if constructor is not None:
+    if constructor is not None and (
+        method is constructor or cls.module.is_small or classes.uses_state(m, cls, method)
+    ):
         _enter(m, constructor, instance)
-    elif (instance.native or "").startswith(layers.NATIVE_PREFIXES):
+    elif constructor is None and (instance.native or "").startswith(layers.NATIVE_PREFIXES):
         unknown = m.fresh(origin=Origin.STATE)
         layers.initialise(m, instance, Arguments(more_values=unknown, more_keywords=unknown), at)
     m.constructing -= instance.is_module
@@ -240,12 +243,14 @@ def _hot_attributes(instance: Instance) -> tuple[str, ...]:
     return (*found, "") if instance.children is not None and instance.children.hot else found
 
 
-def _run_methods(m: Machine, instance: Instance, at: Located) -> None:
+def _run_methods(m: Machine, instance: Instance, at: Located, done: Function | None = None) -> None:
     """Run whatever may use the attributes under study."""
     main = classes.method(m, instance.cls, "forward") or classes.method(m, instance.cls, "__call__")
-    if main is not None:
+    if main is not None and main is not done:
         _enter(m, main, instance)
-    elif instance.is_module and (instance.children is not None or layers.layer_type(instance)):
+    elif (
+        main is None and instance.is_module and (instance.children is not None or layers.layer_type(instance))
+    ):
         _call_layer(m, instance, at)
     wanted = [f"self.{name}" for name in _hot_attributes(instance) if name]
     for method in classes.methods(m, instance.cls) if instance.cls is not None and wanted else ():

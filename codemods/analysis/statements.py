@@ -246,9 +246,10 @@ def _delete(m: Machine, statement: ast.Delete) -> None:
 
 
 def _assert(m: Machine, statement: ast.Assert) -> None:
-    switch = m.frame.switch
-    conditions.test(m, statement.test)
-    m.frame.switch = switch
+    if m.writes:  # all that it can do is read
+        switch = m.frame.switch
+        conditions.test(m, statement.test)
+        m.frame.switch = switch
 
 
 EXECUTORS: dict[type[ast.stmt], Callable[[Machine, Any], None]] = {

@@ -38,6 +38,8 @@ _HOOKING_BUDGET = 400
 @dataclass
 class _Job:
     focus: set[Unit] = field(default_factory=set)
+    units: set[Unit] = field(default_factory=set)
+    """At first, the units whose sites are judged."""
     sites: set[ast.AST] | None = None
     """The sites and faults whose fate is still open. None at first, when all are."""
     needing: set[ast.AST] = field(default_factory=set)
@@ -64,7 +66,11 @@ class Survey:
         return self._index.names
 
     def explore(self, units: Iterable[Unit]) -> list[Run]:
-        jobs = {Root(unit): _Job({unit} if unit.function else set()) for unit in units}
+        jobs = {Root(unit): _Job({unit} if unit.function else set(), {unit}) for unit in units}
+        by_name = {(root.unit.classes, root.unit.function.name): root for root in jobs if root.unit.function}
+        for (owner, name), root in by_name.items():
+            if owner and name == "__init__" and (owner, "forward") in by_name:
+                jobs[by_name[owner, "forward"]].units |= jobs.pop(root).units  # running `forward` runs both
         done: dict[tuple[Root, frozenset[Unit]], Run] = {}
         first = len(self.runs)
         while jobs:
@@ -100,7 +106,7 @@ class Survey:
         if not job.trains and (found := {match[0] for match in candidates.TRAINS.finditer(unit.text)}):
             job.trains = _HOOKING_BUDGET if all("hook" in each for each in found) else _TRAINING_BUDGET
         plan = Plan(
-            partial(self._is_studied, unit, job), trains=bool(job.trains), assume_tensors=self.assume_tensors
+            partial(self._is_studied, job), trains=bool(job.trains), assume_tensors=self.assume_tensors
         )
         plan.tensor_owners |= self.tensor_owners
         if job.trains:
@@ -109,7 +115,7 @@ class Survey:
                 plan.allowance, plan.budget = _LEVELS_IN_SMALL_FILE, _BUDGET_IN_SMALL_FILE
         elif unit.module.is_small and unit.module is self.module:
             plan.allowance = _LEVELS_IN_SMALL_FILE
-        if unit.module.is_small and not job.trains:
+        if unit.module.is_small and not job.trains and (self.module is None or self.module.is_small):
             plan.budget = _BUDGET_IN_SMALL_FILE
         for method in sorted((each for each in job.focus if each.function and each.classes), key=_order):
             if method.function and method != unit and not method.function.name.startswith(("__", "forward")):
@@ -129,7 +135,7 @@ class Survey:
         def waits(node: ast.AST) -> bool:
             if job.level or self.module is None or not isinstance(node, Located):
                 return node in job.needing
-            return run.root.unit.module is self.module and self.module.unit_at(node.lineno) == run.root.unit
+            return run.root.unit.module is self.module and self.module.unit_at(node.lineno) in job.units
 
         for write in run.writes:
             if write.obstacle == NOT_FOLLOWED and not (job.trains or waits(write.site.node)):
@@ -138,12 +144,12 @@ class Survey:
             n: why for n, why in run.flag_obstacles.items() if why != NOT_FOLLOWED or waits(n)
         }
 
-    def _is_studied(self, unit: Unit, job: _Job, module: Module, node: Located) -> bool:
+    def _is_studied(self, job: _Job, module: Module, node: Located) -> bool:
         if module is not self.module:
             return False
         if job.trains:
             return True
-        return module.unit_at(node.lineno) == unit if job.sites is None else node in job.sites
+        return module.unit_at(node.lineno) in job.units if job.sites is None else node in job.sites
 
     def _schedule(self, run: Run, job: _Job, following: dict[Root, _Job]) -> None:
         if run.failed:
@@ -224,7 +230,7 @@ class Survey:
             found = found.within(
                 lambda each: (
                     each.classes == unit.classes != ()
-                    or each.module.is_small
+                    or (each.module.is_small and "**kwargs" not in each.text)
                     or (run.returns_hot and bool(each.classes))
                 )
             )
@@ -233,11 +239,7 @@ class Survey:
     def _is_open(self, write: Write, job: _Job, unit: Unit) -> bool:
         """Whether a caller could change the verdict on it, or show it to be a fault."""
         module = write.site.module
-        if (
-            write.excused
-            or write.site.how is How.STEP
-            or not self._is_studied(unit, job, module, write.site.node)
-        ):
+        if write.excused or write.site.how is How.STEP or not self._is_studied(job, module, write.site.node):
             return False
         is_plausible = write.site.how is not How.ITEM and write.obstacle is None
         if write.kind is not Kind.TENSOR and not (
@@ -255,7 +257,8 @@ class Survey:
 
 
 def _may_pass_an_identity(unit: Unit) -> bool:
-    return unit.module.is_small or re.search(r"=(?:nn\.)?Identity|=lambda", unit.text) is not None
+    is_script = unit.module.is_small and "**kwargs" not in unit.text  # and not a factory that hands all on
+    return is_script or re.search(r"=(?:nn\.)?Identity|=lambda", unit.text) is not None
 
 
 def _order(unit: Unit) -> tuple[Path, int]:
