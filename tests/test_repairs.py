@@ -208,6 +208,53 @@ def test_a_training_function_without_its_models_is_a_suspect():
     assert suspects(PART_OF_A_LOOP.format("score = critic(generator(noise))")) == []
 
 
+TRAINER = """
+import torch
+class Trainer:
+    def __init__(self):
+        self.rnn, self.hidden = torch.nn.GRU(2, 2), None
+        self.optimizer = torch.optim.SGD(self.rnn.parameters(), lr=0.1)
+    def learn(self, batch):
+        out, hidden = self.rnn(batch, self.hidden)
+        self.hidden = {}
+        out.sum().backward(retain_graph=True)
+        self.optimizer.step()
+"""
+
+
+def test_a_trainer_whose_loop_is_out_of_sight_is_a_suspect():
+    assert suspects(TRAINER.format("hidden")) == [("AGF202", "self.optimizer.step()")]
+    assert suspects(TRAINER.format("hidden.detach()")) == []
+
+
+LIGHTNING = """
+import lightning
+import torch
+from torch import nn
+class Gan(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.generator, self.critic = nn.Linear(2, 2), nn.Linear(2, 1)
+    def configure_optimizers(self):
+        return [torch.optim.SGD(net.parameters()) for net in (self.generator, self.critic)]
+    def training_step(self, noise):
+        _, critic_optimizer = self.optimizers()
+        score = self.critic(self.generator(noise))
+        self.manual_backward(score.mean(), retain_graph=True)
+        critic_optimizer.step()
+        self.manual_backward(-score.mean())
+"""
+
+
+def test_lightnings_manual_backward_is_a_backward():
+    findings = check_text(LIGHTNING, LIGHTNING).findings
+    assert [(each.code, each.severity, each.line) for each in findings] == [("AGF201", "error", 15)]
+
+
+def test_a_pasted_line_is_rebound():
+    check_text("features /= features.norm()\n", "features = features / features.norm()\n")
+
+
 TWO_FORWARDS = """
 import torch
 from torch import nn

@@ -239,7 +239,7 @@ def _write_item(
     elif not is_alone:
         effect.obstacle = SHARED_STATEMENT
     if isinstance(statement, ast.Assign | ast.AugAssign):
-        reads_target = reads_target or syntax.root_name(holder.node) in syntax.loaded_names(statement.value)
+        reads_target = reads_target or syntax.uses_value_of(statement.value, holder.node)
         if reads_target and isinstance(statement, ast.AugAssign) and not syntax.is_repeatable(node):
             effect.obstacle = effect.obstacle or SIDE_EFFECT
     result = overwrite(m, data, effect)

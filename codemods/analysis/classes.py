@@ -50,7 +50,10 @@ def lineage(m: Machine, cls: Class) -> list[Class]:
         natives.sort(key=lambda name: (not name.startswith("nn."), name == "nn.Module"))
         cls.native = natives[0] if natives else None
         is_known = cls.native is None or cls.native.startswith(layers.NATIVE_PREFIXES)
-        if not is_known and any("forward" in _definitions(each) for each in cls.lineage):
+        is_named_so = any(
+            syntax.last_name(base).endswith("Module") for each in cls.lineage for base in each.node.bases
+        )
+        if not is_known and (is_named_so or any("forward" in _definitions(each) for each in cls.lineage)):
             cls.native = "nn.Module"
     return cls.lineage
 

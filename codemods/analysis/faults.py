@@ -71,6 +71,8 @@ def _weight(fault: Fault) -> tuple[bool, ...]:
 
 
 def _stands(fault: Fault, run: Run, seen: set[Run]) -> bool:
+    if fault.presumes_loop:
+        return not run.is_cut and not any(run.root.unit.function in caller.called for caller in run.callers)
     if not (fault.provisional or fault.suspect) or run.is_cut or run in seen:
         return True
     seen.add(run)

@@ -93,7 +93,8 @@ def _recursion(m: Machine, function: Function) -> int:
 
 def _run(m: Machine, frame: Frame, function: Function) -> Value:
     node = function.node
-    m.called.add(node)
+    if not m.guessing:
+        m.called.add(node)
     saved = m.frame, m.path, m.recording, m.autocast
     m.frame = frame
     try:

@@ -105,7 +105,7 @@ def global_value(m: Machine, module: Module, name: str) -> Value | None:
 def _evaluate_global(m: Machine, frame: Frame, name: str) -> Value | None:
     module = frame.module
     statements = module.bindings.get(name)
-    if not statements:
+    if not statements or all(isinstance(statement, ast.AugAssign) for statement in statements):
         return _from_star_imports(m, module, name)
     imports = [s for s in statements if isinstance(s, ast.Import | ast.ImportFrom)]
     last = statements[-1]

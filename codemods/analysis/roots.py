@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from autograd_fix.analysis import classes, custom_functions, functions, layers, names, outcome, syntax
@@ -31,6 +31,7 @@ from autograd_fix.analysis.values import (
     Value,
     options,
 )
+from autograd_fix.rules import Rule
 
 _MAX_ROUNDS = 6
 _STEPS_PER_RUN = 30
@@ -59,6 +60,7 @@ class Run:
     hot_names: tuple[str, ...] = ()
     """The attributes, or for a module the globals, that hold what is under study."""
     ran_backward: bool = False
+    called: set[ast.AST] = field(default_factory=set)
     has_hooks: bool = False
     failed: bool = False
     callers: list[Run] = field(default_factory=list)
@@ -135,6 +137,7 @@ def _run_once(m: Machine, root: Root) -> Run:
     outcome.settle(m)
     found.writes, found.faults, found.other_kinds = m.writes, m.faults, m.other_kinds
     found.flag_obstacles, found.flags_built = m.flag_obstacles, m.flags_built
+    found.called = m.called
     found.ran_backward, found.has_hooks = bool(m.backwards), m.has_hooks
     return found
 
@@ -168,9 +171,26 @@ def _run_method(m: Machine, cls: Class, function: Function, found: Run) -> None:
     if name != "__init__":
         result = _enter(m, function, instance)
         found.returns_hot = result is not instance and _exercise(m, result, at)
+        if m.backwards and instance.attributes:
+            _train_again(m, function, instance)
     found.hot_names = _hot_attributes(instance)
     if found.hot_names:
         _run_methods(m, instance, at, function)
+
+
+def _train_again(m: Machine, step: Function, trainer: Instance) -> None:
+    """A training step is presumably called in a loop, where the object may carry a graph along."""
+    known, writes = {fault.spot.node for fault in m.faults}, len(m.writes)
+    faults = len(m.faults)
+    for _ in range(2 if m.backwards[-1].retains else 1):
+        _enter(m, step, trainer)
+    del m.writes[writes:]
+    carried = (fault for fault in m.faults[faults:] if fault.rule in (Rule.STALE_STEP, Rule.FREED_GRAPH))
+    m.faults[faults:] = [
+        replace(fault, rule=Rule.CARRIED_GRAPH, suspect=True, presumes_loop=True)
+        for fault in carried
+        if fault.spot.node not in known and not fault.suspect
+    ]
 
 
 def _construct(m: Machine, cls: Class, method: Function) -> Instance:

@@ -104,6 +104,15 @@ def loaded_names(node: ast.AST) -> set[str]:
     return names
 
 
+def uses_value_of(node: ast.AST, place: ast.expr) -> bool:
+    """Whether the code mentions that name or attribute for more than its shape, dtype or device."""
+    if isinstance(node, ast.Attribute) and node.attr in ("shape", "size", "dtype", "device", "ndim", "dim"):
+        return False
+    if type(node) is type(place) and ast.unparse(node) == ast.unparse(place):
+        return True
+    return any(uses_value_of(inner, place) for inner in ast.iter_child_nodes(node))
+
+
 def stored_names(node: ast.AST) -> set[str]:
     return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)}
 

@@ -151,6 +151,7 @@ class Fault:
     suspect: bool = False
     provisional: bool = False
     """It rests on what a caller does, so a caller in sight has the last word."""
+    presumes_loop: bool = False
     evidence: list[tuple[Spot, str]] = field(default_factory=list)
     cure: Cure | None = None
 
