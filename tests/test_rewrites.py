@@ -394,3 +394,8 @@ def test_assume_tensors_rewrites_what_nothing_shows(imports):
 def test_assume_tensors_keeps_the_alias_checks():
     code = "def join(a, b):\n    old = a\n    a += b\n    return a, old\n"
     assert check_text(code, code, ASSUME_TENSORS).declined
+
+
+def test_a_variable_called_f_does_not_make_a_file_use_torch():
+    code = "import sympy\ndef pivot(A, F):\n    F.inv()\n    A[0, :] = 1\n    return A\n"
+    assert not check_text(code, code).findings

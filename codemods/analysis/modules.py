@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from autograd_fix import facts
 from autograd_fix.analysis import syntax
 from autograd_fix.analysis.frames import Located
 from autograd_fix.findings import Span
 from autograd_fix.source.document import Document
 
-_TORCH_WITHOUT_IMPORT = re.compile(r"(?<![\w.])(torch|nn|F)\.[A-Za-z]")
+_TORCH_WITHOUT_IMPORT = re.compile(r"(?<![\w.])(torch|nn|F)\.(\w+)")
 WRITE_HINT = re.compile(
     r"=(?:(?<=[-+*/%&|^]=)|(?<=<<=|>>=))"
     r"|\][ \t]*(?:,[^=\n]*)?=(?!=)"
@@ -157,7 +158,20 @@ class Module:
             return True
         if not any(f"{name}." in self.code and name not in self.bindings for name in ("torch", "nn", "F")):
             return False
-        return any(match[1] not in self.bindings for match, _ in self.matches(_TORCH_WITHOUT_IMPORT))
+        return any(self._is_torchs(*match.groups()) for match, _ in self.matches(_TORCH_WITHOUT_IMPORT))
+
+    def _is_torchs(self, name: str, member: str) -> bool:
+        """`F.relu` with no import in sight, and not some variable called `F`."""
+        if name in self.bindings or re.search(rf"(?<![\w.]){name}(?:, \w+)* ?=[^=]", self.code):
+            return False
+        if name == "nn":
+            return facts.layer(member) is not None or member in (
+                "Module",
+                "Sequential",
+                "Parameter",
+                "functional",
+            )
+        return name == "torch" or facts.op(f"torch.nn.functional.{member}") is not None
 
     @cached_property
     def uses_numpy(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from autograd_fix.analysis import graph, syntax, views
+from autograd_fix.analysis import graph, views
 from autograd_fix.analysis.frames import Located
 from autograd_fix.analysis.machine import Machine
 from autograd_fix.analysis.references import inside, keep, lose, read_all, tensors_inside
@@ -192,7 +192,3 @@ def entangle(m: Machine, arguments: Arguments, at: Located) -> Value:
 def is_dropped(m: Machine, at: Located) -> bool:
     statement = m.frame.statement
     return isinstance(statement, ast.Expr) and statement.value is at
-
-
-def is_class_name(at: Located) -> bool:
-    return isinstance(at, ast.Call) and syntax.last_name(at)[:1].isupper()
