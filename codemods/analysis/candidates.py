@@ -37,8 +37,13 @@ def units(module: Module) -> list[Unit]:
     if _OPTIMIZER.search(module.code) and "nn.Module" not in module.code and ".backward(" not in module.code:
         return []  # an optimizer's internals
     found: dict[Unit, None] = {}
+    examined: set[tuple[ast.stmt, str]] = set()
     for match, around in module.matches(WRITE_HINT):
         statement = around[-1].statement
+        if match[0][0] in "]To":  # these are judged by the whole statement, which may be a huge table
+            if (statement, match[0][0]) in examined:
+                continue
+            examined.add((statement, match[0][0]))
         unit = module.unit_at(statement.lineno)
         if (
             unit in found

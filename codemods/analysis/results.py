@@ -196,6 +196,8 @@ def _cast_or_copy(m: Machine, call: Call, data: Data) -> Data:
             dtype == data.dtype if dtype else data.level >= Grad.LIKELY or data.node is not None
         )
         is_same = is_same and data.kind is Kind.TENSOR and not named(call.op, call.operands, "copy")
+    elif name == "einsum" or _is_idle(call):
+        is_same = name != "einsum" or _only_permutes(constant(call.operands[0].value))
     else:
         is_same = (
             name in _RESHAPES and data.layout is Layout.DENSE and not (name == "rearrange" and data.is_view)
@@ -214,6 +216,17 @@ def _cast_or_copy(m: Machine, call: Call, data: Data) -> Data:
         if is_integral(dtype):
             other.grad, other.node, other.detached = Grad.NO, None, True
     return other
+
+
+def _is_idle(call: Call) -> bool:
+    """A dropout that is switched off returns its input."""
+    rate, training = (constant(named(call.op, call.operands, name)) for name in ("p", "training"))
+    return "dropout" in call.short_name and (rate == 0 or training is False)
+
+
+def _only_permutes(equation: object) -> bool:
+    before, _, after = str(equation).replace(" ", "").partition("->")
+    return sorted(before) == sorted(after)
 
 
 def _surely_expands(call: Call) -> bool:

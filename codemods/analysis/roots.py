@@ -299,7 +299,11 @@ def _exercise(m: Machine, value: Value, at: Located, depth: int = 0) -> bool:
         if isinstance(option, Instance):
             classes.build(m, option)
             make_state(m, [option])
+            forward = classes.method(m, option.cls, "forward")
+            was_called = forward is not None and forward.node in m.called  # which has shown its faults
+            m.guessing += was_called
             _run_methods(m, option, at)
+            m.guessing -= was_called
         elif isinstance(option, Data):
             _call_layer(m, option, at)
         elif isinstance(option, Partial) and not isinstance(option.function, Function):
