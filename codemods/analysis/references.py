@@ -47,6 +47,8 @@ def read(m: Machine, guard: Guard, data: Data, node: Located | None, only_shape:
         write = writes[index]
         if write.time <= data.born:
             break
+        if write.reshapes and (reshaped := write.target.own_object) and reshaped is not data.own_object:
+            continue
         if (
             (write.reshapes or not only_shape)
             and data.overlaps(write.target)

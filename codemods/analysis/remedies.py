@@ -122,7 +122,7 @@ def _is_blank(made: ast.Call) -> bool:
 
 def _gradient_should_flow(write: Write) -> bool:
     """Whether the write is a step of a computation, and not an update of the leaf."""
-    if write.site.how is How.FLAG:
+    if write.site.how is How.FLAG or (write.reshapes and write.target.is_view):
         return True
     if write.is_update or not write.result_used:
         return False

@@ -171,6 +171,7 @@ def _shared(m: Machine, call: Call, data: Data) -> Value:
         return other
     if op.aliasing == "view":
         other = views.view(data)
+        other.own_object = [m.frame]
         if other.restriction is not None and other.restriction.op == "expand" and op.layout != "permutes":
             other.restriction = None
     else:

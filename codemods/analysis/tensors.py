@@ -14,7 +14,7 @@ from autograd_fix.analysis.guards import ALWAYS, NEVER, Guard
 from autograd_fix.analysis.values import Flag, Value
 
 if TYPE_CHECKING:
-    from autograd_fix.analysis.frames import Spot
+    from autograd_fix.analysis.frames import Frame, Spot
     from autograd_fix.analysis.tape import Node, Save, Write
 
 
@@ -132,6 +132,10 @@ class Data(Value):
     layout = Layout.DENSE
     may_be_permuted = False
     is_view = False
+    own_object: list[Frame] | None = None
+    """Set for a view that is surely a Python object of its own, whose shape can change alone.
+
+    The list stands for that object, and holds the frame that made it."""
     has_dimensions = False
     """It is known not to be 0-d, so that as an index it makes a copy."""
     restriction: Restriction | None = None

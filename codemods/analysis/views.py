@@ -70,6 +70,8 @@ def iterated(m: Machine, data: Data, split: object, index: int, node: Located) -
     else:
         other = item(m, data, index if split is data.base else (split, index))
     other.parts = (*data.parts, (split, index))
+    if data.kind is Kind.TENSOR:
+        other.own_object = [m.frame]
     return other
 
 
@@ -132,6 +134,7 @@ def is_basic(index: Value) -> bool:
 def sliced(m: Machine, data: Data, index: Value, node: ast.expr) -> Data:
     """Indexing that is not surely a copy."""
     other = view(data) if is_basic(index) or _are_numbers(index) else loose(m, data)
+    other.own_object = [m.frame]
     if isinstance(node, ast.Tuple) and other.layout is Layout.DENSE and not _only_adds_axes(node):
         other.layout = Layout.STRIDED
     if other.restriction is not None and other.restriction.op == "expand":

@@ -116,7 +116,7 @@ def _describe(m: Machine, data: Data, effect: Effect) -> Write:
     write.untracked = effect.untracked or data.untracked
     write.recording = m.recording and not effect.under_no_grad and not write.untracked
     write.is_update = effect.site.how is How.STEP or any(other.from_grad for _, other in effect.operands)
-    write.on_state = data.storage.origin is Origin.STATE
+    write.on_state = data.storage.origin is Origin.STATE and not _reshapes_a_local_view(m, write)
     write.arithmetic = effect.is_arithmetic or any(
         other.kind is Kind.TENSOR or other.base.arithmetic for _, other in effect.operands
     )
@@ -139,6 +139,13 @@ def _describe(m: Machine, data: Data, effect: Effect) -> Write:
     return write
 
 
+def _reshapes_a_local_view(m: Machine, write: Write) -> bool:
+    """`unsqueeze_` changes one Python object and no memory, so who holds the base does not matter."""
+    data = write.target
+    is_local = data.own_object is not None and data.own_object[0] is m.frame
+    return write.reshapes and is_local and not data.storage.kept and not data.storage.lent
+
+
 def _may_promote(m: Machine, target: Data, operands: graph.Tensors) -> bool:
     """Whether the code shows that the out-of-place result may have another dtype than the target."""
     others = [other for _, other in operands if other.kind is not Kind.NUMBER]
@@ -158,6 +165,9 @@ def _may_promote(m: Machine, target: Data, operands: graph.Tensors) -> bool:
 
 def _find_obstacle(m: Machine, write: Write, effect: Effect) -> None:
     data, storage = write.target, write.target.storage
+    if _reshapes_a_local_view(m, write):
+        write.obstacle = effect.obstacle
+        return
     if m.plan.is_studied(write.site.module, write.site.node) or m.plan.is_studied(m.frame.module, effect.at):
         write.unfollowed = storage.sources + storage.lent
     if storage.origin is Origin.LOST:
