@@ -29,6 +29,7 @@ WRITE_HINT = re.compile(
 """Text that may be a write, a flag, a step, a backward or a hook. It errs on the side of a match."""
 _SMALL_FILE = 300
 _ARRAY_LIBRARIES = ("numpy", "pandas", "cv2", "scipy")
+_TORCH_IMPORT = re.compile(r"torch(?:(?<=import torch)|(?<=from torch)|(?<=, torch))\b")
 _GLOBAL = re.compile(r"global ([\w, ]+)")
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -152,13 +153,20 @@ class Module:
 
     @cached_property
     def uses_torch(self) -> bool:
-        if re.search(r"torch(?:(?<=import torch)|(?<=from torch)|(?<=, torch))\b", self.code):
+        if any(
+            isinstance(around[-1].statement, ast.Import | ast.ImportFrom)
+            for _, around in self.matches(_TORCH_IMPORT)
+        ):
             return True
         if any(isinstance(statement, ast.ImportFrom) for statement in self.bindings.get("torch", ())):
             return True
         if not any(f"{name}." in self.code and name not in self.bindings for name in ("torch", "nn", "F")):
             return False
-        return any(self._is_torchs(*match.groups()) for match, _ in self.matches(_TORCH_WITHOUT_IMPORT))
+        found = self.matches(_TORCH_WITHOUT_IMPORT)
+        return any(
+            self._is_torchs(*match.groups()) and match[1] in self.names_in(around[-1].statement)
+            for match, around in found
+        )
 
     def _is_torchs(self, name: str, member: str) -> bool:
         """`F.relu` with no import in sight, and not some variable called `F`."""
