@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import gc
 import hashlib
-import sys
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
+from autograd_fix.deep_stack import on_deep_stack
 from autograd_fix.findings import Declined, Edit, Finding, Related, Span, TracedFault
 from autograd_fix.options import Options
 from autograd_fix.project import Project, Scope
@@ -22,8 +21,6 @@ from autograd_fix.source.lines import Change, line_changes
 if TYPE_CHECKING:
     from autograd_fix.check import Checker
 
-_RECURSION_LIMIT = 20_000
-_STACK_SIZES = (255 << 20, 64 << 20, 16 << 20)  # Windows takes less than 256 MB; a memory cap may take less
 _MAX_OPEN_PROJECTS = 4
 
 T = TypeVar("T")
@@ -62,45 +59,6 @@ class Edited(NamedTuple):
     after: Contents
     changes: list[Change]
     """In lines of the file, unless it is a notebook."""
-
-
-def on_deep_stack(work: Callable[[], T]) -> T:
-    """Run with room for long `elif` chains, and without the cycle collector, which triples a parse."""
-    results: list[T] = []
-    errors: list[BaseException] = []
-
-    def run() -> None:
-        try:
-            results.append(work())
-        except BaseException as error:
-            errors.append(error)
-
-    limit, was_collecting, stack_size = sys.getrecursionlimit(), gc.isenabled(), threading.stack_size()
-    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
-    gc.disable()
-    try:
-        _start_thread(run).join()
-    finally:
-        threading.stack_size(stack_size)
-        gc.collect(0)  # all of the garbage is young, and the trees that stay are not visited again
-        if was_collecting:
-            gc.enable()
-        sys.setrecursionlimit(limit)
-    if errors:
-        raise errors.pop()
-    return results[0]
-
-
-def _start_thread(run: Callable[[], None]) -> threading.Thread:
-    for size in _STACK_SIZES:
-        thread = threading.Thread(target=run, daemon=True)
-        try:
-            threading.stack_size(size)
-            thread.start()
-        except (RuntimeError, ValueError):
-            continue
-        return thread
-    raise MemoryError
 
 
 def as_problem(path: Path, error: Exception) -> SourceError:

@@ -39,8 +39,8 @@ class _Mention:
 
 
 class CallerIndex:
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, small_files_only: bool = False) -> None:
+        self._program, self._small_files_only = program, small_files_only
         self._mentions: dict[tuple[Module, str, str], list[_Mention] | None] = {}
 
     @property
@@ -121,11 +121,10 @@ class CallerIndex:
         if key not in self._mentions:
             program = self._program
             word = re.compile(re.escape(name) + r"\b")
-            paths = [
-                path
-                for path in program.importers(module.path, imported_as)
-                if word.search(program.text(path))
-            ]
+            paths = program.importers(module.path, imported_as)
+            if self._small_files_only:
+                paths = [path for path in paths if program.is_small(path)]
+            paths = [path for path in paths if name in (text := program.text(path)) and word.search(text)]
             if len(paths) > MAX_CALLERS:
                 self._mentions[key] = None
             else:

@@ -52,7 +52,9 @@ def evaluate_call(m: Machine, node: ast.Call) -> Value:
         return call(m, m.evaluate(func), _arguments(m, node), node)
     owner = m.evaluate(func.value)
     if not isinstance(owner, Data | Choice | Items | Table | Scalar | Const):
-        return call(m, attribute(m, owner, func.attr, func), _arguments(m, node), node)
+        callee = attribute(m, owner, func.attr, func)
+        is_plain = m.constructing and isinstance(callee, External) and layers.ignores_arguments(callee.name)
+        return call(m, callee, Arguments() if is_plain else _arguments(m, node), node)
     arguments = _arguments(m, node)
     if all(type(option) is Data for option in options(owner)):
         return data_methods.call(m, owner, func.attr, arguments, node)

@@ -17,7 +17,10 @@ _TENSOR_HINT = re.compile(
 )
 _CONTAINERS = (ast.List, ast.Tuple, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.JoinedStr)
 INITIALISER = re.compile(r"init(?!__|ial)|reset|load|fuse|convert|tie_|resize_.*embed|prune|checkpoint")
-_TORCH_IN_SIGHT = re.compile(r"torch|\bnn\.|\bF\.|Tensor|dim=|[a-z]_\(|inplace|def forward|backward|\.to\(")
+_TORCH_IN_SIGHT = re.compile(
+    r"torch|\bnn\.|\bF\.|Tensor|dim=|[a-z]_\(|inplace|def forward|backward|loss"
+    r"|\.(?:to|norm|exp|sigmoid|tanh|softmax|view|pow)\("
+)
 _TORCH_CALL = re.compile(r"(?:torch|nn|F)\.[\w.]+\(|backward\(")
 _NO_GRAD = frozenset({"no_grad", "inference_mode"})
 _OPTIMIZER = re.compile(r"\nclass \w+\([\w.]*Optimizer\)")
@@ -57,7 +60,7 @@ def units(module: Module) -> list[Unit]:
         )
         if any(modes.is_kernel(position.statement) for position in around) or (is_set_up and not is_flag):
             continue
-        if module.uses_numpy and not module.is_small and not _TORCH_IN_SIGHT.search(unit.text):
+        if not (module.is_small or _TORCH_IN_SIGHT.search(unit.text) or _may_get_tensors(unit, statement)):
             continue
         if unit.function is None and not (module.is_small or is_flag or _TORCH_CALL.search(unit.text)):
             continue
@@ -66,6 +69,17 @@ def units(module: Module) -> list[Unit]:
         if not is_unrecorded or is_flag or _is_called_on_self(unit):
             found[unit] = None
     return list(found)
+
+
+def _may_get_tensors(unit: Unit, statement: ast.stmt) -> bool:
+    """With no sign of torch in it, it can still be handed a tensor, or get one from its object's layers."""
+    if unit.function is None or unit.module.uses_numpy:
+        return False
+    if unit.classes and "forward" in unit.module.members(unit.classes[-1]).definitions:
+        return True
+    target = statement.targets[0] if isinstance(statement, ast.Assign) else getattr(statement, "target", None)
+    names = {parameter.arg for parameter, _ in syntax.parameters(unit.function.args)} - {"self"}
+    return target is None or syntax.root_name(target) in names
 
 
 def _is_called_on_self(unit: Unit) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from autograd_fix.analysis import assignments, calls, classes, functions, names
+from autograd_fix.analysis import assignments, calls, classes, functions, names, syntax
 from autograd_fix.analysis.expressions import EVALUATORS
 from autograd_fix.analysis.frames import Located
 from autograd_fix.analysis.guards import TooComplexError
@@ -37,6 +37,8 @@ class Interpreter(Machine):
             self.steps += frame.depth > 1 or len(self.loops) > 2
             if self.steps > _HARD_LIMIT + self.plan.budget:
                 raise TooComplexError
+            if self.constructing and not self.plan.allowance and _only_initialises(frame.module, statement):
+                continue
             executor = EXECUTORS.get(type(statement))
             if executor is not None:
                 frame.statement = statement
@@ -63,3 +65,12 @@ class Interpreter(Machine):
         function = classes.function_of(self, cls, method.function)
         functions.call(self, function, arguments.after(instance), node, needed=True)
         self.guessing -= 1
+
+
+def _only_initialises(module: Module, statement: ast.stmt) -> bool:
+    """A constructor's loop over its modules, to set their weights. It builds nothing."""
+    if not isinstance(statement, ast.For) or not syntax.last_name(statement.iter).endswith("modules"):
+        return False
+    return not any(
+        word in module.text_of(statement) for word in ("hook", "inplace", "setattr", "requires_grad")
+    )

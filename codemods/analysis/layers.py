@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import cache
 
 from autograd_fix import facts
 from autograd_fix.analysis import containers, graph, ops, unknown
@@ -59,6 +60,19 @@ def native_name(dotted: str) -> str:
     if parts[1] == "jit" and parts[-1] == "ScriptModule":
         return "nn.Module"
     return f"{parts[1]}.{parts[-1]}" if parts[1] in ("nn", "distributions") else dotted
+
+
+@cache
+def ignores_arguments(dotted: str) -> bool:
+    """Whether this is a layer whose sizes and options are nothing to us."""
+    kind = facts.layer(dotted.removeprefix("torch.nn."))
+    return (
+        kind is not None
+        and kind.call is not None
+        and kind.call.inplace_flag is None
+        and "Loss" not in dotted
+        and "Transformer" not in dotted
+    )
 
 
 def layer_type(instance: Instance) -> facts.LayerType | None:

@@ -27,7 +27,7 @@ WRITE_HINT = re.compile(
     r"|backward\(|_hook\("
 )
 """Text that may be a write, a flag, a step, a backward or a hook. It errs on the side of a match."""
-_SMALL_FILE = 300
+SMALL_FILE = 300
 _ARRAY_LIBRARIES = ("numpy", "pandas", "cv2", "scipy")
 _TORCH_IMPORT = re.compile(r"torch(?:(?<=import torch)|(?<=from torch)|(?<=, torch))\b")
 _GLOBAL = re.compile(r"global ([\w, ]+)")
@@ -195,7 +195,7 @@ class Module:
     @property
     def is_small(self) -> bool:
         """Small files are examined more deeply, as that costs little."""
-        return self.size < _SMALL_FILE
+        return self.size < SMALL_FILE
 
     @cached_property
     def is_excerpt(self) -> bool:

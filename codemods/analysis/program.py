@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from autograd_fix.analysis.modules import Module
+from autograd_fix.analysis.modules import SMALL_FILE, Module
 from autograd_fix.project import Project
 from autograd_fix.source.document import SourceError
 
-_MAX_CACHED_LINES = 150_000
+_MAX_CACHED_LINES = 120_000
 _MAX_IMPORT_HOPS = 4
 _LARGE_HELPER = 6000
 _IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|(?:[^\n\\#;]|\\\n)*)")
@@ -33,6 +33,7 @@ class Program:
         self.used: set[Path] = set()
         """The modules asked for since this was last emptied."""
         self._size = 0
+        self._sizes: dict[Path, int] = {}
         self._factories: dict[Path, list[str]] = {}
         self._broken: set[Path] = set()
         self._located: dict[tuple[Path, int, str], Path | None] = {}
@@ -168,7 +169,7 @@ class Program:
                     found += [(0, name, ("*",)) for name in names]
                 else:
                     found.append((len(head[1]), head[2], names))
-            self._imports[path] = found
+            self._imports[path], self._sizes[path] = found, text.count("\n")
             self._trains[path] = _calls_backward(text)
         return self._imports[path]
 
@@ -221,6 +222,10 @@ class Program:
                         for name in names if target == path else ("*",) if is_whole else ():
                             found.setdefault(name, set()).add(each)
         return self._taken[path]
+
+    def is_small(self, path: Path) -> bool:
+        self.imports(path)
+        return self._sizes[path] < SMALL_FILE
 
     def flag_factories(self, path: Path) -> list[str]:
         """The top-level functions that spell out an `inplace=True`."""

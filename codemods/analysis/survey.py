@@ -60,10 +60,11 @@ class Survey:
         self.unfinished: dict[ast.AST, str] = {}
         self._steps_left = _STEPS_FOR_CALLERS + (module.size if module else 0) // _LINES_PER_STEP_FOR_CALLERS
         self._index = CallerIndex(context.program)
+        self._small_files = CallerIndex(context.program, small_files_only=True)
 
     @property
     def searched_names(self) -> set[str]:
-        return self._index.names
+        return self._index.names | self._small_files.names
 
     def explore(self, units: Iterable[Unit]) -> list[Run]:
         jobs = {Root(unit): _Job({unit} if unit.function else set(), {unit}) for unit in units}
@@ -208,24 +209,23 @@ class Survey:
         return (
             Callers()
             if job.level > 1
-            else self._index.of_function(run.root, True).within(lambda unit: unit.module.is_small)
+            else self._small_files.of_function(run.root, True).within(lambda unit: unit.module.is_small)
         )
 
     def _soft_callers(self, run: Run, job: _Job, writes: list[Write], has_flags: bool) -> Callers:
         """Callers that may show a fault or a hazard, and without which the stated assumptions apply."""
         found, unit = Callers(), run.root.unit
+        index = self._index if unit.module.is_small or run.returns_hot else self._small_files
         if job.level >= (_MAX_SOFT_LEVELS if unit.module.is_small else 1):
             return found
         if run.returns_hot or any(write.reaches_caller for write in writes):
-            found |= self._index.of_function(run.root, False)
+            found |= index.of_function(run.root, False)
         if any(write.depends_on_caller for write in writes):
-            found |= self._index.of_function(run.root, True).within(_may_pass_an_identity)
+            found |= index.of_function(run.root, True).within(_may_pass_an_identity)
         if any(write.on_state for write in writes):
-            found |= self._index.of_function(run.root, False).within(
-                lambda each: each.classes == unit.classes
-            )
+            found |= index.of_function(run.root, False).within(lambda each: each.classes == unit.classes)
         if run.hot_names and (has_flags or unit.function is None):
-            found |= self._index.of_attributes(run.root, run.hot_names)
+            found |= index.of_attributes(run.root, run.hot_names)
         if not unit.module.is_small:  # a library's factory functions only hand the object on
             found = found.within(
                 lambda each: (
