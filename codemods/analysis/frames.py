@@ -72,6 +72,7 @@ class Loop:
     turn_start: int
     inexact: bool
     """Whether the turns that we run stand for an unknown number."""
+    turns: int
     last_turn: Guard
     """The paths that run all of them, or that do not come here."""
     broken: Guard = NEVER

@@ -108,7 +108,7 @@ def run_loop(m: Machine, node: Located, found: Turns, body: Callable[[Value], Gu
         if found.exact or not found.items
         else m.guards.negate(m.guards.without(m.path, found.items[-1][0]))
     )
-    loop = Loop(m.spot(node), m.tick(), m.clock, not found.exact, last_turn)
+    loop = Loop(m.spot(node), m.tick(), m.clock, not found.exact, len(found.items), last_turn)
     m.loops.append(loop)
     if m.plan.trains:
         m.assume(

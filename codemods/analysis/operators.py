@@ -166,24 +166,17 @@ def unary(m: Machine, node: ast.UnaryOp) -> Value:
 
 
 def _is_about_the_last_turn(m: Machine, node: ast.Compare, index: Value) -> Value | None:
-    """In `i < n - 1`, errors take the second of our two turns for the last. Returns what `n - 1` is then."""
+    """In `i < n - 1`, errors take our last turn for the loop's last. Returns what `n - 1` is then."""
     limit, loop = node.comparators[0], m.loops[-1] if m.loops else None
     is_last = (
         isinstance(limit, ast.BinOp)
         and isinstance(limit.op, ast.Sub)
         and getattr(limit.right, "value", 0) == 1
     )
-    if not (
-        is_last
-        and loop
-        and loop.inexact
-        and isinstance(index, Const)
-        and index.soft
-        and index.value in (0, 1)
-    ):
+    if not (is_last and loop and loop.inexact and isinstance(index, Const) and index.soft):
         return None
     m.assume(loop.last_turn)
-    return soften(Const(1))
+    return soften(Const(loop.turns - 1))
 
 
 def comparison(m: Machine, node: ast.Compare) -> Value:
