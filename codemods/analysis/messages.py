@@ -27,7 +27,7 @@ _CARRIED_CHOICES = (
 )
 _REPLICA = (
     "a second forward through `DistributedDataParallel` broadcasts the buffers that the first one saved."
-    " That breaks the backward in torch releases before 2.13; pass `broadcast_buffers=False`"
+    " That breaks the backward in torch 2.11 and older; pass `broadcast_buffers=False`"
     " (`forward_sync_buffers=False` from 2.13), or run one forward on both inputs"
 )
 
