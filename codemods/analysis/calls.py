@@ -219,8 +219,7 @@ def attribute(m: Machine, owner: Value, name: str, at: Located) -> Value:
     if isinstance(owner, Data):
         return data_methods.attribute(m, owner, name, at)
     if isinstance(owner, Choice):
-        usable = [(guard, option) for guard, option in owner.options if option is not NONE]
-        return m.each(Choice(usable), lambda option: attribute(m, option, name, at))
+        return m.each(owner.without_none(), lambda option: attribute(m, option, name, at))
     if isinstance(owner, Class):
         return _of_class(m, owner, name, at)
     if isinstance(owner, Super):

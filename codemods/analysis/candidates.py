@@ -105,7 +105,9 @@ def _is_candidate(module: Module, match: re.Match[str], statement: ast.stmt) -> 
         name = _NOT_A_WORD.split(backwards, maxsplit=1)[0][::-1]
         op = facts.op(f"Tensor.{name}") or facts.op(f"torch.nn.functional.{name}")
         return (
-            op is not None and bool(op.writes) and module.code[match.start() - len(name) - 4 :][:5] != "init."
+            op is not None
+            and bool(op.writes)
+            and not module.code.startswith("init.", match.start() - len(name) - 4)
         )
     if text.startswith("True"):
         return any(
@@ -155,10 +157,7 @@ def _is_plain(node: ast.expr, *except_for: type[ast.expr]) -> bool:
 
 
 def _own_nodes(statement: ast.stmt) -> list[ast.AST]:
-    heads = (
-        node for node in ast.iter_child_nodes(statement) if not isinstance(node, ast.stmt | ast.ExceptHandler)
-    )
-    return [inner for head in heads for inner in ast.walk(head)]
+    return [inner for head in syntax.heads(statement) for inner in ast.walk(head)]
 
 
 def _may_take_flag(module: Module, call: ast.Call) -> bool:

@@ -159,13 +159,11 @@ def _read_before_assigned(loop: ast.For | ast.AsyncFor | ast.While) -> set[str]:
     def scan(block: list[ast.stmt], assigned: set[str]) -> None:
         for statement in block:
             inner = list(syntax.blocks(statement))
-            heads = [
-                n for n in ast.iter_child_nodes(statement) if not isinstance(n, ast.stmt | ast.ExceptHandler)
-            ]
-            for part in heads if inner else [statement]:
-                found.update(syntax.loaded_names(part) - assigned)
-            own = {name for part in (heads if inner else [statement]) for name in syntax.stored_names(part)}
-            assigned |= own if not inner else set()
+            parts = syntax.heads(statement) if inner else [statement]
+            found.update(name for part in parts for name in syntax.loaded_names(part) - assigned)
+            own = {name for part in parts for name in syntax.stored_names(part)}
+            if not inner:
+                assigned |= own
             for each in inner:
                 scan(each, assigned if isinstance(statement, ast.With) else assigned | own)
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 from autograd_fix.analysis import functions, layers, syntax, unknown
 from autograd_fix.analysis.frames import Located
-from autograd_fix.analysis.guards import ALWAYS
 from autograd_fix.analysis.machine import Machine
 from autograd_fix.analysis.modules import Definition
 from autograd_fix.analysis.names import definition, module_frame, soften
@@ -63,13 +62,7 @@ def _definitions(cls: Class) -> dict[str, ast.stmt]:
 
 
 def _evaluate_in(m: Machine, cls: Class, node: ast.expr) -> Value:
-    frame = cls.closure or module_frame(m, cls.module)
-    saved = m.frame, m.path
-    m.frame, m.path = frame, ALWAYS
-    try:
-        return m.evaluate(node)
-    finally:
-        m.frame, m.path = saved
+    return m.evaluate_in(cls.closure or module_frame(m, cls.module), node)
 
 
 def find(m: Machine, cls: Class, name: str, after: Class | None = None) -> tuple[Class, ast.stmt] | None:

@@ -7,7 +7,6 @@ import re
 
 from autograd_fix.analysis import decorators, modes, syntax, unknown, views
 from autograd_fix.analysis.frames import Frame, Located
-from autograd_fix.analysis.guards import ALWAYS
 from autograd_fix.analysis.iteration import any_item
 from autograd_fix.analysis.machine import Machine
 from autograd_fix.analysis.names import module_frame
@@ -173,12 +172,7 @@ def default_of(m: Machine, function: Function, parameter: ast.arg, default: ast.
         return NONE if default.value is None else Const(default.value)
     if function.defaults is not None and parameter.arg in function.defaults:
         return function.defaults[parameter.arg]
-    saved = m.frame, m.path
-    m.frame, m.path = module_frame(m, function.module), ALWAYS
-    try:
-        value = m.evaluate(default)
-    finally:
-        m.frame, m.path = saved
+    value = m.evaluate_in(module_frame(m, function.module), default)
     make_state(m, [value])
     return value
 

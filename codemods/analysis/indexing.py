@@ -41,8 +41,7 @@ def is_array(m: Machine, data: Data, index: Value, node: ast.Subscript) -> bool:
 
 def item(m: Machine, owner: Value, index: Value, node: ast.Subscript) -> Value:
     if isinstance(owner, Choice):
-        usable = [(guard, option) for guard, option in owner.options if option is not NONE]
-        return m.each(Choice(usable), lambda option: item(m, option, index, node))
+        return m.each(owner.without_none(), lambda option: item(m, option, index, node))
     if isinstance(owner, Data):
         return _of_data(m, owner, index, node)
     if isinstance(owner, Items):

@@ -134,6 +134,15 @@ class Machine(ABC):
     @abstractmethod
     def may_reach_hot(self, instance: Instance, method: Function) -> bool: ...
 
+    def evaluate_in(self, frame: Frame, node: ast.expr) -> Value:
+        """Evaluate what belongs to a definition, such as a default or a base class, on every path."""
+        saved = self.frame, self.path
+        self.frame, self.path = frame, ALWAYS
+        try:
+            return self.evaluate(node)
+        finally:
+            self.frame, self.path = saved
+
     def tick(self) -> int:
         self.clock += 1
         return self.clock

@@ -132,12 +132,12 @@ def _evaluate_in(m: Machine, frame: Frame, statement: ast.Assign | ast.AnnAssign
     if not all(isinstance(target, ast.Name) for target in targets):
         is_plain = isinstance(node, ast.Tuple) and all(isinstance(e, ast.Constant) for e in node.elts)
         return Scalar() if is_plain else m.fresh()
-    saved = m.frame, m.path, m.recording, m.loops
-    m.frame, m.path, m.recording, m.loops = frame, ALWAYS, True, []
+    saved = m.recording, m.loops
+    m.recording, m.loops = True, []
     try:
-        return m.evaluate(node)
+        return m.evaluate_in(frame, node)
     finally:
-        m.frame, m.path, m.recording, m.loops = saved
+        m.recording, m.loops = saved
 
 
 def soften(value: Value) -> Value:

@@ -116,9 +116,7 @@ def _can_repeat(statement: ast.stmt) -> bool:
 def _own_parts(statement: ast.stmt) -> list[ast.AST]:
     if not any(syntax.blocks(statement)) or isinstance(statement, syntax.DEFINITIONS):
         return [statement]
-    return [
-        node for node in ast.iter_child_nodes(statement) if not isinstance(node, ast.stmt | ast.ExceptHandler)
-    ]
+    return syntax.heads(statement)
 
 
 def _sees_the_same_inputs(statements: list[ast.stmt], others: list[ast.stmt]) -> bool:

@@ -35,6 +35,12 @@ def blocks(statement: ast.stmt) -> Iterator[list[ast.stmt]]:
         yield from filter(None, (getattr(statement, name, None) for name in ("orelse", "finalbody")))
 
 
+def heads(statement: ast.stmt) -> list[ast.AST]:
+    """Its own parts, without the statements that it holds."""
+    children = ast.iter_child_nodes(statement)
+    return [node for node in children if not isinstance(node, ast.stmt | ast.ExceptHandler)]
+
+
 def own_statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
     """The statements of one scope, in order, without those of nested functions and classes."""
     pending = body[::-1]

@@ -66,6 +66,10 @@ class Choice(Value):
             if value.holds_data:
                 self.holds_data = True
 
+    def without_none(self) -> Choice:
+        """`None` has no attributes or items, so a program that takes one does not get here with it."""
+        return Choice([(guard, option) for guard, option in self.options if option is not NONE])
+
 
 class Holder(Value):
     owners: tuple[Holder, ...] = ()
