@@ -8,16 +8,19 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from autograd_fix.analysis import candidates, cures, faults, messages, remedies, rewrites, syntax, traced
-from autograd_fix.analysis.frames import Spot
-from autograd_fix.analysis.machine import Context
-from autograd_fix.analysis.modules import Module, Unit
-from autograd_fix.analysis.program import Program
-from autograd_fix.analysis.remedies import Remedy
-from autograd_fix.analysis.scripts import Script, scripts_reaching, training_units, try_script
-from autograd_fix.analysis.survey import Survey
-from autograd_fix.analysis.tape import How, Write
-from autograd_fix.analysis.verdicts import TOO_COMPLEX, UNKNOWN_KIND, Verdict, judge
+from autograd_fix.analysis.driver import candidates
+from autograd_fix.analysis.driver.entries import Script, scripts_reaching, training_units, try_script
+from autograd_fix.analysis.driver.survey import Survey
+from autograd_fix.analysis.fixes import cures, faulty_writes, out_of_place, traced_faults
+from autograd_fix.analysis.fixes.faulty_writes import Remedy
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index.program import Program
+from autograd_fix.analysis.index.source_files import Module, Unit
+from autograd_fix.analysis.rules import faults, messages
+from autograd_fix.analysis.rules.verdicts import TOO_COMPLEX, UNKNOWN_KIND, Verdict, judge
+from autograd_fix.analysis.state.frames import Spot
+from autograd_fix.analysis.state.machine import Context
+from autograd_fix.analysis.state.tape import How, Write
 from autograd_fix.findings import Declined, Edit, FileReport, Finding, Fix, Safety, Span, TracedFault
 from autograd_fix.options import Options
 from autograd_fix.project import Project
@@ -121,9 +124,9 @@ class _Check:
             is_known = spot is not None and spot.node is not site.node
             where = "" if spot is None or spot.module is module else f"{spot.module.path.name}, "
             return Declined(module.path, span, reason, where + _line(spot) if spot and is_known else "")
-        remedy = remedies.out_of_place(first, self.options.keep_dtype, is_error=False)
+        remedy = faulty_writes.rewritten(first, self.options.keep_dtype, is_error=False)
         if remedy is None:
-            return Declined(module.path, span, str(rewrites.rewrite(first, self.options.keep_dtype)))
+            return Declined(module.path, span, str(out_of_place.rewrite(first, self.options.keep_dtype)))
         assert isinstance(site.how.value, Rule)
         message = f"{messages.warning(verdict)}; {remedy.description}"
         return Finding(module.path, span, site.how.value, "warning", message, _fix("safe", remedy))
@@ -173,12 +176,12 @@ class _Check:
         site = fault.write.site
         verdict = self.verdicts(site.module).get(site.node)
         if verdict is None:
-            return remedies.protect(fault.saves, fault.write, self._is_safe)
+            return faulty_writes.protect(fault.saves, fault.write, self._is_safe)
         faulty = case.writes
         if site.module is not self.module:
             places = {write.spot.node for write in case.writes}
             faulty = [write for write in verdict.writes if write.spot.node in places]
-        return remedies.choose(fault, verdict, faulty, self.options.keep_dtype, self._is_safe)
+        return faulty_writes.choose(fault, verdict, faulty, self.options.keep_dtype, self._is_safe)
 
     def _is_safe(self, write: Write) -> bool:
         verdict = self.verdicts(write.site.module).get(write.site.node)
@@ -221,23 +224,27 @@ class _Check:
     def _traced_remedy(self, fault: TracedFault) -> Remedy | None:
         place, program = fault.layer or fault.write, self.checker.program
         module = program.context(place.path)
-        statement = None if module is None else traced.statement_at(module, place)
+        statement = None if module is None else traced_faults.statement_at(module, place)
         sites = [] if module is None or statement is None else [
             verdict
             for verdict in self.verdicts(module).values()
             if syntax.contains(statement, verdict.site.node)
-            and traced.is_at(module, verdict.site.node, place)
+            and traced_faults.is_at(module, verdict.site.node, place)
             and (fault.layer is None or verdict.site.how is How.FLAG)
         ]  # fmt: skip
         verdict = sites[0] if len(sites) == 1 else None
         if verdict is not None and (
-            remedy := traced.remedy_at_write(fault, verdict, self.options.keep_dtype)
+            remedy := traced_faults.remedy_at_write(fault, verdict, self.options.keep_dtype)
         ):
             return remedy
         saver = None if fault.save is None else program.context(fault.save.path)
         names = {name for write in (verdict.writes if verdict else ()) for name, _ in write.target.base.names}
-        written = traced.statement_at(self.module, fault.write)
-        return None if saver is None else traced.protect(saver, fault, names | traced.written_names(written))
+        written = traced_faults.statement_at(self.module, fault.write)
+        return (
+            None
+            if saver is None
+            else traced_faults.protect(saver, fault, names | traced_faults.written_names(written))
+        )
 
 
 def _one_no_grad_for_neighbours(

@@ -37,7 +37,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_reasons_for_declining_are_those_of_the_analysis():
-    source = "".join(path.read_text() for path in REPOSITORY.glob("codemods/analysis/*.py"))
+    source = "".join(path.read_text() for path in REPOSITORY.glob("codemods/analysis/**/*.py"))
     reasons = re.findall(r"^\| `(.*?)` \|", (REPOSITORY / "docs/safety.md").read_text(), re.MULTILINE)
     assert reasons
     assert [reason for reason in reasons if f'"{reason}"' not in source] == []

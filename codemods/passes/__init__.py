@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from autograd_fix.analysis import cures
+from autograd_fix.analysis.fixes import cures
 from autograd_fix.findings import Edit
 from autograd_fix.passes import (
     augmented_assignment,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from autograd_fix.analysis.cures import ExpandAssignment
+from autograd_fix.analysis.fixes.cures import ExpandAssignment
 from autograd_fix.findings import Edit
 from autograd_fix.passes import splicing
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 
-from autograd_fix.analysis.cures import KeepResult, UseTwin
+from autograd_fix.analysis.fixes.cures import KeepResult, UseTwin
 from autograd_fix.findings import Edit, Span
 from autograd_fix.passes import splicing
 

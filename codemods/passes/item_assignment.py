@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 
-from autograd_fix.analysis import syntax
-from autograd_fix.analysis.cures import CloneThenAssign
+from autograd_fix.analysis.fixes.cures import CloneThenAssign
+from autograd_fix.analysis.index import syntax
 from autograd_fix.findings import Edit
 from autograd_fix.passes import splicing
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from autograd_fix.analysis.cures import CloneExpression
+from autograd_fix.analysis.fixes.cures import CloneExpression
 from autograd_fix.findings import Edit
 from autograd_fix.passes import splicing
 

@@ -6,8 +6,8 @@ import ast
 import re
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis.frames import Located
-from autograd_fix.analysis.modules import Module
+from autograd_fix.analysis.index.source_files import Module
+from autograd_fix.analysis.state.frames import Located
 from autograd_fix.findings import Edit, Span
 
 if TYPE_CHECKING:

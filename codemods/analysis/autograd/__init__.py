@@ -1,0 +1,1 @@
+"""What an op, a write and a backward pass do."""

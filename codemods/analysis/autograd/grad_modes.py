@@ -1,0 +1,67 @@
+"""`no_grad`, `inference_mode` and autocast, as context managers, decorators and switches."""
+
+from __future__ import annotations
+
+import ast
+
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.state.machine import Machine
+from autograd_fix.analysis.state.values import Arguments, External, Function, Mode, Value, constant, options
+
+_PLAIN_DECORATORS = frozenset({"staticmethod", "classmethod", "property", "abstractmethod", "wraps"})
+_KERNEL_DECORATORS = frozenset({"jit", "njit", "autotune", "heuristics", "vectorize", "guvectorize"})
+_UNCHANGED = Mode()
+
+
+def from_call(name: str, arguments: Arguments) -> Mode | None:
+    """The mode that a call to this function of torch makes, if any."""
+    name = name.rpartition(".")[2]
+    if name in ("no_grad", "enable_grad"):
+        return Mode(grad=name == "enable_grad")
+    if name == "set_grad_enabled":
+        return Mode(grad=constant(arguments.get(0, "mode"), True) is not False)
+    if name == "inference_mode":
+        return Mode(grad=None if constant(arguments.get(0, "mode"), True) is False else False)
+    if name == "autocast":
+        return Mode(autocast=constant(arguments.keywords.get("enabled"), True) is not False)
+    return None
+
+
+def enter(m: Machine, manager: Value) -> None:
+    found = [option if isinstance(option, Mode) else _UNCHANGED for option in options(manager)]
+    if all(mode.grad is False for mode in found):
+        m.recording = False
+    elif any(mode.grad for mode in found):
+        m.recording = True
+    if any(mode.autocast is not None for mode in found):
+        m.autocast = any(mode.autocast for mode in found)
+
+
+def is_kernel(node: ast.AST) -> bool:
+    """Triton and Numba compile the body, where `+=` is not torch's."""
+    return not _KERNEL_DECORATORS.isdisjoint(syntax.decorators(node))
+
+
+def of_decorators(m: Machine, function: Function) -> Mode:
+    node = function.node
+    if isinstance(node, ast.Lambda) or not node.decorator_list:
+        return _UNCHANGED
+    if node not in m.context.modes:
+        m.context.modes[node] = _UNCHANGED
+        found = [_of_decorator(m, decorator) for decorator in node.decorator_list]
+        grad = next((mode.grad for mode in found if mode.grad is not None), None)
+        m.context.modes[node] = Mode(grad, any(mode.autocast for mode in found) or None)
+    return m.context.modes[node]
+
+
+def _of_decorator(m: Machine, node: ast.expr) -> Mode:
+    head = node.func if isinstance(node, ast.Call) else node
+    if syntax.last_name(node) in _PLAIN_DECORATORS or syntax.dotted(head) is None:
+        return _UNCHANGED
+    value = m.evaluate(head)
+    if isinstance(value, External) and (bare := from_call(value.name, Arguments())):
+        value = m.evaluate(node) if isinstance(node, ast.Call) else bare
+    elif isinstance(value, Function):
+        text = value.module.text_of(value.node)
+        value = Mode(grad=False if "no_grad(" in text or "inference_mode(" in text else None)
+    return value if isinstance(value, Mode) else _UNCHANGED

@@ -1,0 +1,250 @@
+"""Runs a torch op from its facts: what it reads, saves, returns and writes."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, replace
+
+from autograd_fix import facts
+from autograd_fix.analysis.autograd import op_results
+from autograd_fix.analysis.autograd.op_binding import (
+    Operand,
+    Operands,
+    bind,
+    choose_form,
+    named,
+    operand,
+    show_tensors,
+)
+from autograd_fix.analysis.autograd.writes import Effect, check_piece, flag_site, overwrite, site_of
+from autograd_fix.analysis.state import graph
+from autograd_fix.analysis.state.frames import Located
+from autograd_fix.analysis.state.machine import Machine
+from autograd_fix.analysis.state.references import read
+from autograd_fix.analysis.state.tape import How, Node
+from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Layout
+from autograd_fix.analysis.state.values import NONE, Arguments, Const, Flag, Items, Value, options
+from autograd_fix.facts import RESULT, WEIGHT, Form, Op
+
+Saves = tuple[tuple[int, frozenset[int]], ...]
+_ONLY_SHAPE = frozenset({"size", "dim", "numel", "ndimension", "nelement", "element_size", "is_contiguous"})
+_PARTIAL = ("index_", "scatter", "masked_", "put_", "fill_", "copy_", "zero_")
+
+
+@dataclass
+class Call:
+    """An op with its operands, as one call applies it."""
+
+    name: str
+    op: Op
+    operands: Operands
+    form: Form
+    at: Located
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition(".")[2].strip("_") if "__" in self.name else self.name.rpartition(".")[2]
+
+
+def prepare(
+    m: Machine, name: str, op: Op, arguments: Arguments, at: Located, weights: Data | None = None
+) -> Call:
+    operands = bind(m, op, arguments)
+    if weights is not None:
+        operands[WEIGHT] = operand(m, weights, None)
+    if "__" not in name:
+        show_tensors(m, op, {position: given for position, given in operands.items() if position >= 0})
+    return Call(name, op, operands, choose_form(op, operands), at)
+
+
+def apply(m: Machine, name: str, op: Op, arguments: Arguments, at: Located) -> Value:
+    call = prepare(m, name, op, arguments, at)
+    if op.inplace_flag is not None and op.inplace_flag in call.operands:
+        given = call.operands[op.inplace_flag]
+        return with_flag(m, call, as_flag(m, given.value, given.expression, at))
+    out = arguments.keywords.get("out")
+    if out is not None and m.tensors(out):
+        return _into(m, call, out, arguments.nodes.get("out"))
+    if op.writes and op.writes[0] in call.operands:
+        return in_place(m, call, effect_of(m, call, How.METHOD if op.tracked else How.OTHER), call.form.saves)
+    return compute(m, call)
+
+
+def as_flag(m: Machine, value: Value, expression: ast.expr | None, at: Located) -> Value:
+    """A positional `True` is a flag once it is seen to land on `inplace`, whatever the callee may be."""
+    is_literal = isinstance(expression, ast.Constant) and expression.value is True and type(value) is Const
+    if expression is None or not is_literal or not isinstance(at, ast.Call) or expression not in at.args:
+        return value
+    is_variable = isinstance(at.func, ast.Name) and m.frame.function and at.func.id in m.frame.variables
+    return value if is_variable else m.flag(expression)
+
+
+def with_flag(m: Machine, whole: Call, setting: Value) -> Value:
+    def run(option: Value) -> Value:
+        call = whole if option is setting else _on_these_paths(m, whole)
+        if isinstance(option, Const) and not option.value:
+            return compute(m, call)
+        if not isinstance(option, Const) or 0 not in call.operands:
+            return _maybe_in_place(m, call)
+        effect = effect_of(m, call, How.OTHER)
+        if isinstance(option, Flag):
+            effect.site, effect.flag = flag_site(option), option
+        return in_place(m, call, effect, call.op.inplace_saves)
+
+    return m.each(setting, run)
+
+
+def _on_these_paths(m: Machine, call: Call) -> Call:
+    return replace(
+        call, operands={p: operand(m, each.value, each.expression) for p, each in call.operands.items()}
+    )
+
+
+def _maybe_in_place(m: Machine, call: Call) -> Value:
+    read_operands(m, call)
+    node = graph.record(m, _inputs(call), call.at)
+    result = op_results.maybe_same(m, call.operands[0].value if 0 in call.operands else NONE, node)
+    _save(m, call, node, tuple(set(call.form.saves) & set(call.op.inplace_saves)), result)
+    return result
+
+
+def read_operands(m: Machine, call: Call) -> None:
+    only_shape = call.op.allocates and "tensor" not in call.name.rpartition(".")[2]
+    only_shape = only_shape or call.short_name in _ONLY_SHAPE
+    for position, given in call.operands.items():
+        is_viewed = call.op.aliasing not in ("fresh", "self") and position in call.op.aliased
+        for guard, data in given.tensors:
+            read(m, guard, data, call.at, only_shape or (is_viewed and call.op.aliasing != "maybe"))
+            if data.restriction is not None and not only_shape:
+                check_piece(m, guard, data)
+
+
+def _inputs(call: Call) -> graph.Tensors:
+    found = _flowing(call)
+    if len(found) > 1 and any(data.kind is Kind.TENSOR for _, data in found):
+        return [(guard, data) for guard, data in found if not data.is_setting]
+    return found
+
+
+def _flowing(call: Call) -> graph.Tensors:
+    return [
+        pair
+        for position in call.form.flows
+        if position in call.operands
+        for pair in call.operands[position].tensors
+    ]
+
+
+def compute(m: Machine, call: Call) -> Value:
+    read_operands(m, call)
+    is_view = op_results.is_view(call.op, call.form)
+    node = None if is_view else graph.record(m, _inputs(call), call.at)
+    result = op_results.build(m, call, node)
+    if node is not None:
+        _save(m, call, node, call.form.saves, result)
+        if call.form.cuda_saves and any("cuda" in spot.module.code for spot in node.spot.chain()):
+            before = len(node.saves)
+            _save(m, call, node, call.form.cuda_saves, result)
+            for save in node.saves[before:]:
+                save.on_gpu = True
+    return result
+
+
+def _save(m: Machine, call: Call, node: Node | None, saves: Saves, result: Value | None) -> None:
+    if node is None:
+        return
+    for kept, needing in saves:
+        level = graph.level_of(
+            pair for p in needing if p in call.operands for pair in call.operands[p].tensors
+        )
+        if not level:
+            continue
+        if kept == RESULT:
+            first = result.entries[0][1] if isinstance(result, Items) and result.entries else result
+            for guard, data in m.tensors(first) if first is not None else ():
+                expression = call.at if isinstance(call.at, ast.expr) and first is result else None
+                save = graph.save(node, guard, data, call.short_name, level, expression)
+                save.is_result = save.is_own = True
+        elif kept in call.operands:
+            given = call.operands[kept]
+            for guard, data in given.tensors:
+                if kept in call.form.copied_if_strided and data.layout is Layout.PERMUTED:
+                    continue
+                save = graph.save(node, guard, data, call.short_name, level, expression_for(given, data))
+                save.is_own = kept in needing and data.level > Grad.NO
+
+
+def expression_for(given: Operand, data: Data) -> ast.expr | None:
+    """The expression whose value is this very tensor, also inside a list or tuple that is spelt out."""
+    value, expression = given.value, given.expression
+    if isinstance(value, Items) and isinstance(expression, ast.List | ast.Tuple):
+        pairs = zip(value.entries, expression.elts, strict=False)
+        found = (
+            node for (_, item), node in pairs if data in options(item) and not isinstance(node, ast.Starred)
+        )
+        return next(found, None)
+    return expression if all(isinstance(option, Data) for option in options(value)) else None
+
+
+def effect_of(m: Machine, call: Call, how: How) -> Effect:
+    op = call.op
+    position = op.writes[0] if op.writes else 0
+    others = [
+        pair
+        for p in call.form.flows
+        if p != position and p in call.operands
+        for pair in call.operands[p].tensors
+    ]
+    effect = Effect(
+        site_of(m, call.at, how), call.at, call.short_name, call.operands[position].expression, others
+    )
+    effect.operands = [(guard, data) for guard, data in others if not data.is_setting]
+    effect.partial = call.short_name.startswith(_PARTIAL)
+    effect.reshapes, effect.untracked, effect.under_no_grad = op.reshapes, not op.tracked, op.under_no_grad
+    twin = facts.op(f"{call.name.rpartition('.')[0]}.{op.twin}") if op.twin else None
+    if twin is not None:
+        effect.twin, effect.promotes = op.twin, not effect.partial
+        effect.makes_contiguous = twin.layout == "contiguous" and not op.reshapes
+    return effect
+
+
+def record_in_place(m: Machine, call: Call, saves: Saves) -> Node | None:
+    """Operands are saved before the write, so an op can spoil its own: `x *= x`."""
+    read_operands(m, call)
+    node = graph.record(m, _inputs(call), call.at)
+    _save(m, call, node, tuple(pair for pair in saves if pair[0] != RESULT), None)
+    return node
+
+
+def in_place(m: Machine, call: Call, effect: Effect, saves: Saves) -> Value:
+    target = call.operands[call.op.writes[0] if call.op.writes else 0]
+    if effect.under_no_grad or effect.untracked or any(data.untracked for _, data in target.tensors):
+        read_operands(m, call)
+    else:
+        effect.node = record_in_place(m, call, saves)
+    if isinstance(target.value, Items):
+        effect.site, effect.expression = site_of(m, call.at, How.OTHER), None
+        for _, item in target.value.entries:
+            overwrite(m, item, effect)
+        return NONE
+    result = overwrite(m, target.value, effect)
+    _save(m, call, effect.node, tuple(pair for pair in saves if pair[0] == RESULT), result)
+    return result
+
+
+def _into(m: Machine, call: Call, out: Value, expression: ast.expr | None) -> Value:
+    """`out=`, which torch accepts only where no operand needs gradient."""
+    call.operands = {p: given for p, given in call.operands.items() if given.expression is not expression}
+    read_operands(m, call)
+    effect = Effect(site_of(m, call.at, How.OUT), call.at, call.short_name, expression, _inputs(call))
+    effect.node = graph.record(m, effect.operands, call.at)
+    effect.promotes, effect.makes_contiguous = True, True
+    for _, data in m.tensors(out):
+        data.show(Kind.TENSOR)
+        if call.op.dtype not in (None, data.dtype) or named(call.op, call.operands, "dtype"):
+            effect.obstacle = "without `out=` the result would have another dtype"
+    if call.op.allocates or not effect.operands:
+        effect.obstacle = effect.obstacle or "`out=` gives the result its dtype and device"
+    elif not any(data is target for _, data in effect.operands for _, target in m.tensors(out)):
+        effect.partial = True
+    return overwrite(m, out, effect)

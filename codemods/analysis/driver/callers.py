@@ -1,0 +1,190 @@
+"""Finds the code that may call a function or use a class, by name."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from autograd_fix.analysis.driver.roots import Root
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index.program import Program
+from autograd_fix.analysis.index.source_files import Definition, Module, Unit
+from autograd_fix.analysis.python import decorators
+
+MAX_CALLERS = 24
+_CALLED_ON_THE_OBJECT = ("forward", "__call__", "__init__")
+_LOOKS_INSIDE = r"(?:named_)?(?:children|modules)\(|register_forward_|get_submodule\(|_modules"
+
+
+@dataclass
+class Callers:
+    roots: dict[Root, None] = field(default_factory=dict)
+    focus: set[Unit] = field(default_factory=set)
+    too_many: bool = False
+
+    def __or__(self, other: Callers) -> Callers:
+        return Callers(self.roots | other.roots, self.focus | other.focus, self.too_many or other.too_many)
+
+    def within(self, wanted: Callable[[Unit], bool]) -> Callers:
+        return Callers({root: None for root in self.roots if wanted(root.subclass or root.unit)}, self.focus)
+
+
+@dataclass(frozen=True)
+class _Mention:
+    unit: Unit
+    statement: ast.stmt
+    before: str
+    """The text just before the name."""
+
+
+class CallerIndex:
+    def __init__(self, program: Program, small_files_only: bool = False) -> None:
+        self._program, self._small_files_only = program, small_files_only
+        self._mentions: dict[tuple[Module, str, str], list[_Mention] | None] = {}
+
+    @property
+    def names(self) -> set[str]:
+        """The names whose uses were looked for."""
+        return {name for _, _, name in self._mentions}
+
+    def of_function(self, root: Root, is_about_object: bool) -> Callers:
+        """`is_about_object`: how a method's object is built matters too, and not only who calls it."""
+        unit, found = root.unit, Callers()
+        if unit.function is None:
+            return found
+        name = unit.function.name
+        found.focus.add(unit)
+        if not unit.classes:
+            self._add(found, self._search(unit.module, name, name), unit)
+            # With no caller by name, a decorator has presumably put it in a table.
+            found.too_many |= not found.roots and _is_registered(unit.function)
+            return found
+        cls = root.subclass or Unit(unit.module, None, unit.classes)
+        calls = self._search(cls.module, cls.classes[-1].name, f".{name}") if name != "__init__" else []
+        if calls is not None:
+            calls = [call for call in calls if _may_be_method_of(call, cls, name)]
+        self._add(found, calls, unit)
+        is_internal = bool(calls) and all(call.before.endswith("self") for call in calls or ())
+        if (
+            name in _CALLED_ON_THE_OBJECT
+            or (is_about_object and not is_internal)
+            or (calls and not is_internal)
+        ):
+            self._add_users(found, root, cls)
+        return found
+
+    def of_attributes(self, root: Root, attributes: tuple[str, ...]) -> Callers:
+        """Subclasses, and code that reaches into an object for these attributes."""
+        unit, found = root.unit, Callers()
+        if not unit.classes:
+            for name in attributes:
+                self._add(found, self._search(unit.module, name, name), unit)
+            return found
+        names = "|".join(filter(None, map(re.escape, attributes))) or "#"
+        by_name = r"|setattr\(|attrgetter\(" + (r"|\]\(" if "" in attributes else "")
+        reaches_in = re.compile(rf"\.(?<!self\.)(?:(?:{names})\b|{_LOOKS_INSIDE}){by_name}")
+        self._add_users(found, root, root.subclass or Unit(unit.module, None, unit.classes), reaches_in)
+        return found
+
+    def _add_users(self, found: Callers, root: Root, cls: Unit, needs: re.Pattern[str] | None = None) -> None:
+        name = cls.classes[-1].name
+        mentions = self._search(cls.module, name, name)
+        found.too_many |= mentions is None
+        found.focus.add(cls)
+        reaching: dict[ast.AST | None, re.Match[str] | None] = {}
+        for mention in mentions or ():
+            statement, unit = mention.statement, mention.unit
+            if isinstance(statement, ast.ClassDef):
+                if name in map(syntax.last_name, statement.bases) and unit.function is None:
+                    found.roots[Root(root.unit, Unit(unit.module, None, (statement,)))] = None
+            elif (
+                unit.classes != cls.classes
+                and _is_use(unit.module, statement, name)
+                and not mention.before.endswith(("super(", "isinstance("))
+            ):
+                scope = unit.classes[-1] if unit.classes else unit.function
+                if needs is not None and scope not in reaching:
+                    reaching[scope] = needs.search(unit.module.text_of(scope) if scope else unit.text)
+                if needs is None or reaching[scope]:
+                    found.roots[Root(unit)] = None
+
+    def _add(self, found: Callers, mentions: list[_Mention] | None, callee: Unit) -> None:
+        found.too_many |= mentions is None
+        for mention in mentions or ():
+            if mention.unit != callee and not isinstance(mention.statement, ast.ClassDef):
+                found.roots[Root(mention.unit)] = None
+
+    def _search(self, module: Module, imported_as: str, name: str) -> list[_Mention] | None:
+        """Where the name is used, in its module and in those that can import it. None if in too many."""
+        key = (module, imported_as, name)
+        if key not in self._mentions:
+            program = self._program
+            word = re.compile(re.escape(name) + r"\b")
+            paths = program.importers(module.path, imported_as)
+            if self._small_files_only:
+                paths = [path for path in paths if program.is_small(path)]
+            paths = [path for path in paths if name in (text := program.text(path)) and word.search(text)]
+            if len(paths) > MAX_CALLERS:
+                self._mentions[key] = None
+            else:
+                others = filter(None, map(program.context, paths))
+                found = [each for other in (module, *others) for each in _mentions(other, name, module)]
+                # What is looked up by a string may be called from anywhere.
+                self._mentions[key] = (
+                    None if any(each.before.endswith(('"', "'")) for each in found) else found
+                )
+        return self._mentions[key]
+
+
+def _mentions(module: Module, name: str, source: Module) -> Iterator[_Mention]:
+    is_shadowed = module is not source and any(
+        isinstance(s, syntax.DEFINITIONS) for s in module.bindings.get(name, ())
+    )
+    is_looked_up = name[0] != "." and "globals()[" in module.code
+    aliases = re.findall(rf"{re.escape(name)}\s+as\s+(\w+)", module.code)
+    pattern = re.compile("(?:" + "|".join([re.escape(name), *aliases]) + r")\b")
+    for match, around in module.matches(pattern):
+        statement = around[-1].statement
+        before = module.code[max(0, match.start() - 12) : match.start()]
+        is_part_of_word = name[0] != "." and (
+            before[-1:].isalnum()
+            or before.endswith(("_", "`"))
+            or (before.endswith(('"', "'")) and not is_looked_up)
+        )
+        if (
+            is_part_of_word
+            or (is_shadowed and not before.endswith("."))
+            or before.endswith(("def ", "class ", "-> "))
+        ):
+            continue
+        if not isinstance(statement, ast.Import | ast.ImportFrom):
+            is_class_body = len(around) > 1 and isinstance(around[-2].statement, ast.ClassDef)
+            unit = module.unit_at(statement.lineno)
+            if unit.function is not None or not is_class_body:
+                yield _Mention(unit, statement, before)
+
+
+def _may_be_method_of(call: _Mention, cls: Unit, name: str) -> bool:
+    """`self.name` in another class is that class's own method, if it has one."""
+    if not call.before.endswith(("self", "super()")) or call.unit.classes == cls.classes:
+        return True
+    if not call.unit.classes:
+        return False
+    own = call.unit.classes[-1]
+    if call.before.endswith("super()"):
+        return cls.classes[-1].name in map(syntax.last_name, own.bases)
+    return not isinstance(call.unit.module.members(own).definitions.get(name), Definition)
+
+
+def _is_use(module: Module, statement: ast.stmt, name: str) -> bool:
+    """Not a mere annotation in a signature."""
+    return (
+        not isinstance(statement, Definition)
+        or re.search(rf"= ?{name}\b", module.text_of(statement)) is not None
+    )
+
+
+def _is_registered(function: Definition) -> bool:
+    return not decorators.PLAIN.issuperset(syntax.decorators(function))

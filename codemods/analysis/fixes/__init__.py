@@ -1,0 +1,1 @@
+"""Chooses the cure for a finding."""

@@ -1,0 +1,180 @@
+"""Chooses the remedy for a faulty write: rebind it, protect what was saved, or leave the graph."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from autograd_fix.analysis.autograd.writes import NO_NAME
+from autograd_fix.analysis.driver.outcome import settled_kind
+from autograd_fix.analysis.fixes import cures, out_of_place
+from autograd_fix.analysis.fixes.cures import Cure
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.rules.verdicts import Verdict
+from autograd_fix.analysis.state.tape import Fault, How, Save, Write
+from autograd_fix.analysis.state.tensors import Kind
+from autograd_fix.rules import Rule
+
+IsSafe = Callable[[Write], bool]
+"""Whether nothing would notice if the site of this write were out of place."""
+UNDER_NO_GRAD = "update the leaf under `torch.no_grad()`"
+_REWRITTEN = {
+    How.AUGMENTED: "assign the result to a new tensor",
+    How.ITEM: "clone the tensor before assigning to it",
+    How.FLAG: "turn `inplace` off",
+    How.METHOD: "use the out-of-place form",
+    How.OUT: "assign the result instead of passing `out=`",
+}
+
+
+@dataclass(frozen=True)
+class Remedy:
+    cures: list[Cure]
+    description: str
+    rebinds: bool = False
+
+
+def rewritten(verdict: Verdict, keep_dtype: bool, is_error: bool = True) -> Remedy | None:
+    found = out_of_place.rewrite(verdict, keep_dtype, is_error) if verdict.site.how in _REWRITTEN else ""
+    return None if isinstance(found, str) else Remedy(found, _REWRITTEN[verdict.site.how], rebinds=True)
+
+
+def choose(
+    fault: Fault, verdict: Verdict, same_site: list[Write], keep_dtype: bool, is_safe: IsSafe
+) -> Remedy | None:
+    """`same_site` are the executions of the site that have this fault."""
+    write = fault.write
+    assert write is not None
+    if fault.rule is Rule.LEAF_WRITTEN:
+        return _for_leaf(write, verdict, same_site, keep_dtype)
+    if fault.rule is Rule.SHARED_VIEW_WRITTEN:
+        return _for_shared_view(fault, verdict, same_site, keep_dtype)
+    is_recorded = write.recording or (not write.untracked and not write.target.level)
+    if verdict.obstacle() is None and (is_recorded or not fault.saves):
+        loop = write.outlived_loop
+        if found := rewritten(verdict, keep_dtype):
+            return found
+        is_saved_before = loop is not None and all(save.node.time < loop.start for save in fault.saves)
+        if is_saved_before and (hoisted := out_of_place.before_loop(verdict, write)):
+            return Remedy(hoisted, "clone the tensor once, before the loop", rebinds=True)
+    return protect(fault.saves, write, is_safe)
+
+
+def protect(saves: list[Save], write: Write, is_safe: IsSafe) -> Remedy | None:
+    found: list[Cure] = []
+    for save in saves:
+        expression = _protectable(save, write, is_safe)
+        if expression is None:
+            return None
+        found.append(cures.CloneExpression(save.node.spot.module, expression))
+    return Remedy(list(dict.fromkeys(found)), "keep the write, and clone what is saved") if found else None
+
+
+def _protectable(save: Save, write: Write, is_safe: IsSafe) -> ast.expr | None:
+    expression, data = save.expression, save.data
+    if expression is None or not (settled_kind(data.base) is Kind.TENSOR or data.base.indexed_as_tensor):
+        return None
+    if not save.is_result:
+        return expression
+    if any(spot.node is expression and spot.frame is save.node.spot.frame for spot in write.spot.chain()):
+        return None  # a later layer of the same call writes it
+    earlier = data.produced_by
+    if earlier is not None and earlier.spot.node is expression:
+        # The op worked in place, so its input's other references must go on seeing later writes.
+        return None if earlier.is_statement or not is_safe(earlier) else expression
+    return expression
+
+
+def _for_leaf(write: Write, verdict: Verdict, faulty: list[Write], keep_dtype: bool) -> Remedy | None:
+    base = write.target.base
+    assert base.leaf is not None
+    made = base.leaf.spot
+    is_learnt = base.is_parameter or base.grad_is_read or bool(write.target.storage.kept)
+    is_filled = write.operand_level and not write.is_update
+    if is_filled and not is_learnt and isinstance(made.node, ast.Call) and _is_blank(made.node):
+        return Remedy([cures.CloneExpression(made.module, made.node)], "fill a clone of the leaf")
+    if _gradient_should_flow(write):
+        if write.obstacle == NO_NAME or verdict.obstacle(ignoring=faulty) is not None:
+            return None
+        hoisted = out_of_place.before_loop(verdict, write) if write.partial else None
+        return (
+            Remedy(hoisted, "clone the leaf before the loop", True)
+            if hoisted
+            else rewritten(verdict, keep_dtype)
+        )
+    statement = write.spot.module.around(write.spot.node)[-1].statement
+    is_simple = isinstance(statement, ast.AugAssign | ast.Expr) or write.site.how is How.ITEM
+    is_everywhere = all(
+        each.target.base.leaf is not None or not each.recording or not each.level or each.reaches_caller
+        for each in verdict.writes
+    )
+    if not is_simple or not is_everywhere or (is_filled and write.result_used and not base.is_parameter):
+        return None
+    return Remedy([cures.WithoutGrad(write.spot.module, (statement,))], UNDER_NO_GRAD)
+
+
+def _is_blank(made: ast.Call) -> bool:
+    """A buffer to be filled, as against an input or a weight, whose own gradient someone may want."""
+    text = ast.unparse(made)
+    return "requires_grad=" in text and re.search(r"(zeros|empty|ones|full)(_like)?\(", text) is not None
+
+
+def _gradient_should_flow(write: Write) -> bool:
+    """Whether the write is a step of a computation, and not an update of the leaf."""
+    if write.site.how is How.FLAG or (write.reshapes and write.target.is_view):
+        return True
+    if write.is_update or not write.result_used:
+        return False
+    if not write.is_statement and write.site.how is How.METHOD:
+        return True
+    base, target = write.target.base, write.expression
+    if not isinstance(target, ast.Name):
+        return False
+    loops = (position.statement for position in write.spot.module.around(target))
+    if any(isinstance(loop, ast.For) and target.id in syntax.stored_names(loop.target) for loop in loops):
+        return False
+    if base.is_parameter and not write.target.is_view:
+        functions = (spot.frame.function for spot in write.spot.chain())
+        return any(each is not None and getattr(each.node, "name", "") == "forward" for each in functions)
+    name, named_at = base.names[0] if base.names else ("", None)
+    is_own_name = name == target.id and named_at is not None and named_at.frame is write.spot.frame
+    return not is_own_name or base.is_parameter or (bool(write.operand_level) and not base.grad_is_read)
+
+
+def _for_shared_view(fault: Fault, verdict: Verdict, faulty: list[Write], keep_dtype: bool) -> Remedy | None:
+    write = fault.write
+    assert write is not None
+    restriction = write.target.restriction
+    is_expanded = restriction is not None and restriction.op == "expand"
+    ignored = [each for each in faulty if is_expanded and each.obstacle != NO_NAME]
+    if verdict.obstacle(ignoring=ignored) is None and (found := rewritten(verdict, keep_dtype)):
+        return found
+    made = fault.evidence[0][0]
+    expression = made.node
+    if isinstance(expression, ast.Tuple | ast.List):
+        statement = made.module.around(expression)[-1].statement
+        expression = statement.value if isinstance(statement, ast.Assign) else statement
+    if is_expanded or not isinstance(expression, ast.expr):
+        return None
+    op = restriction.op if restriction is not None else syntax.last_name(expression)
+    cure = cures.IndexInstead(
+        made.module, expression, op if op in ("chunk", "split", "unbind") else "iteration"
+    )
+    return Remedy([cure], "take plain views, which accept writes") if can_index(cure) else None
+
+
+def can_index(cure: cures.IndexInstead) -> bool:
+    """The new code names the tensor and the sizes more than once."""
+    node = cure.expression
+    if cure.op == "iteration":
+        return syntax.is_repeatable(node)
+    if (
+        not isinstance(node, ast.Call)
+        or not isinstance(node.func, ast.Attribute)
+        or node.func.attr != cure.op
+    ):
+        return False
+    parts = [node.func.value, *node.args, *(keyword.value for keyword in node.keywords)]
+    return all(syntax.is_repeatable(part) and not isinstance(part, ast.Starred) for part in parts)

@@ -1,0 +1,100 @@
+"""The out-of-place form of a write that is safe to rewrite."""
+
+from __future__ import annotations
+
+import ast
+
+from autograd_fix.analysis.fixes import cures
+from autograd_fix.analysis.fixes.cures import Cure
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.rules.verdicts import Verdict
+from autograd_fix.analysis.state.tape import How, Write
+from autograd_fix.analysis.state.tensors import Grad
+
+IN_LOOP = "the tensor outlives the loop, so a rewrite would copy it on every turn"
+OTHER_DTYPE = "the out-of-place op would give another dtype"
+OTHER_LAYOUT = "the out-of-place op would give another memory layout"
+NO_TWIN = "the op has no out-of-place form"
+
+
+def rewrite(verdict: Verdict, keep_dtype: bool, is_error: bool = False) -> list[Cure] | str:
+    """The cures, or the reason why there are none. An error accepts a clumsier form than a warning."""
+    site, writes = verdict.site, verdict.writes
+    if site.how is How.FLAG:
+        assert isinstance(site.node, ast.expr)
+        return [cures.TurnOff(site.module, site.node), *_kept_results(writes)]
+    if any(write.partial and write.outlived_loop for write in writes):
+        return IN_LOOP
+    changes_dtype = any(write.changes_dtype for write in writes)
+    # The gradient of a factor is rounded at another point once the product has another dtype.
+    is_scaled = any(
+        write.changes_dtype and write.node and write.node.saves and write.operand_level is Grad.YES
+        for write in writes
+    )
+    if changes_dtype and (not verdict.is_always_tensor or (is_scaled and not is_error)):
+        return OTHER_DTYPE
+    cast = changes_dtype or (keep_dtype and verdict.is_always_tensor and _has_tensor_operand(writes))
+    if site.how is How.AUGMENTED:
+        assert isinstance(site.node, ast.AugAssign)
+        return [cures.ExpandAssignment(site.module, site.node, cast)]
+    target = writes[0].expression
+    if target is None:
+        return NO_TWIN
+    if site.how is How.ITEM:
+        assert isinstance(site.node, ast.stmt)
+        return [
+            cures.CloneThenAssign(site.module, site.node, target, any(write.reads_target for write in writes))
+        ]
+    return _rewrite_call(verdict, target, cast, is_error)
+
+
+def _has_tensor_operand(writes: list[Write]) -> bool:
+    return any(write.has_operands for write in writes)
+
+
+def _rewrite_call(verdict: Verdict, target: ast.expr, cast: bool, is_error: bool) -> list[Cure] | str:
+    module, call, writes = verdict.site.module, verdict.site.node, verdict.writes
+    assert isinstance(call, ast.Call)
+    loses_layout = any(write.loses_layout for write in writes)
+    cannot_cast = cast and not (
+        isinstance(target, ast.Name | ast.Attribute | ast.Subscript) and syntax.is_repeatable(target)
+    )
+    if verdict.site.how is How.OUT:
+        if loses_layout or cannot_cast:
+            return OTHER_LAYOUT if loses_layout else OTHER_DTYPE
+        return [cures.DropOut(module, call, target if cast else None), *_kept_results(writes)]
+    links = {write.spot.node: write for write in writes}
+    lacks_twin = any(
+        write.twin is None or not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute))
+        for node, write in links.items()
+    )
+    if not is_error and (loses_layout or cannot_cast or (lacks_twin and isinstance(target, ast.Call))):
+        return OTHER_LAYOUT if loses_layout else OTHER_DTYPE if cannot_cast else NO_TWIN
+    found: list[Cure] = []
+    if lacks_twin or loses_layout or cannot_cast:
+        found.append(cures.CloneExpression(module, target))
+    else:
+        for node, write in links.items():
+            assert isinstance(node, ast.Call)
+            found.append(cures.UseTwin(module, node, write.twin or "", target if cast else None))
+    return [*found, *_kept_results(writes)]
+
+
+def _kept_results(writes: list[Write]) -> list[Cure]:
+    found: dict[ast.stmt, Cure] = {}
+    for write in writes:
+        if write.is_statement and write.expression is not None:
+            statement = write.spot.module.around(write.spot.node)[-1].statement
+            if isinstance(statement, ast.Expr):
+                found.setdefault(statement, cures.KeepResult(write.spot.module, statement, write.expression))
+    return list(found.values())
+
+
+def before_loop(verdict: Verdict, write: Write) -> list[Cure] | None:
+    """One clone ahead of the loop in which the tensor is written."""
+    loop, target = write.outlived_loop, write.expression
+    if loop is None or not isinstance(target, ast.Name) or not isinstance(loop.spot.node, syntax.LOOPS):
+        return None
+    if target.id in syntax.stored_names(loop.spot.node):
+        return None
+    return [cures.CloneThenAssign(verdict.site.module, loop.spot.node, target)]

@@ -1,0 +1,1 @@
+"""The project's files, definitions and imports. It knows no values."""

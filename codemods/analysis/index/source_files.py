@@ -1,0 +1,253 @@
+"""One parsed file: its top-level names, and the units of code that can be run on their own."""
+
+from __future__ import annotations
+
+import ast
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from autograd_fix import facts
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.state.frames import Located
+from autograd_fix.findings import Span
+from autograd_fix.source.document import Document
+
+_TORCH_WITHOUT_IMPORT = re.compile(r"(?<![\w.])(torch|nn|F)\.(\w+)")
+WRITE_HINT = re.compile(
+    r"=(?:(?<=[-+*/%&|^]=)|(?<=<<=|>>=))"
+    r"|\][ \t]*(?:,[^=\n]*)?=(?!=)"
+    r"|_(?<=[a-z\d]_)\("
+    r"|inplace(?=\w*\W?\]?\s*(?::[^=\n]*=|[:=,])\s*True)"
+    r"|True(?:(?<=[(,]True)|(?<=[, ] True))\s*[,)]"
+    r"|out[ \t]*=(?<!\wout=)(?!=)"
+    r"|\.(?:step|grad|load_state_dict|all_reduce|all_gather|broadcast|reduce)\w*\("
+    r"|backward\(|_hook\("
+)
+"""Text that may be a write, a flag, a step, a backward or a hook. It errs on the side of a match."""
+SMALL_FILE = 300
+_ARRAY_LIBRARIES = ("numpy", "pandas", "cv2", "scipy")
+_TORCH_IMPORT = re.compile(r"torch(?:(?<=import torch)|(?<=from torch)|(?<=, torch))\b")
+_GLOBAL = re.compile(r"global ([\w, ]+)")
+Definition = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+@dataclass(frozen=True)
+class Unit:
+    """An outermost function or method, or with no `function` the module's own statements."""
+
+    module: Module
+    function: Definition | None = None
+    classes: tuple[ast.ClassDef, ...] = ()
+
+    @cached_property
+    def text(self) -> str:
+        if self.function is None and self.classes:
+            return self.module.text_of(self.classes[-1])
+        if self.function is None:
+            body = (s for s in self.module.tree.body if not isinstance(s, syntax.DEFINITIONS))
+            return "\n".join(self.module.text_of(statement) for statement in body)
+        return self.module.text_of(self.function)
+
+
+@dataclass(frozen=True)
+class Members:
+    """What a class body defines."""
+
+    definitions: dict[str, ast.stmt]
+    fields: tuple[tuple[str, ast.expr | None], ...]
+
+
+class Module:
+    def __init__(self, document: Document) -> None:
+        self.tree = document.parse()
+        self.document = document
+        self.path = document.path
+        self.code = document.code
+        self.size = self.code.count("\n")
+        self.bindings: dict[str, list[ast.stmt]] = {}
+        self.star_imports: list[ast.ImportFrom] = []
+        self._units: list[Unit] = []
+        self._top_level = Unit(self)
+        self._members: dict[ast.ClassDef, Members] = {}
+        self._assigned: dict[ast.ClassDef, frozenset[str]] = {}
+        self._attributes: dict[ast.AST, set[str]] = {}
+        self._names: dict[ast.AST, set[str]] = {}
+        for statement in syntax.own_statements(self.tree.body):
+            self._note(statement)
+
+    def _note(self, statement: ast.stmt) -> None:
+        names: list[str] = []
+        if isinstance(statement, syntax.DEFINITIONS):
+            names = [statement.name]
+            self._units += self._units_in(statement, ())
+        elif isinstance(statement, ast.ImportFrom) and statement.names[0].name == "*":
+            self.star_imports.append(statement)
+        elif isinstance(statement, ast.Import | ast.ImportFrom):
+            names = [alias.asname or alias.name.partition(".")[0] for alias in statement.names]
+        elif isinstance(statement, ast.Assign):
+            names = [name for target in statement.targets for name in syntax.stored_names(target)]
+        elif isinstance(statement, ast.AnnAssign | ast.AugAssign | ast.For):
+            names = list(syntax.stored_names(statement.target))
+        for name in names:
+            self.bindings.setdefault(name, []).append(statement)
+
+    def _units_in(self, statement: ast.stmt, classes: tuple[ast.ClassDef, ...]) -> Iterator[Unit]:
+        if isinstance(statement, Definition):
+            yield Unit(self, statement, classes)
+        elif isinstance(statement, ast.ClassDef):
+            for inner in syntax.own_statements(statement.body):
+                yield from self._units_in(inner, (*classes, statement))
+
+    def unit_at(self, line: int) -> Unit:
+        index = bisect_right(self._units, line, key=lambda unit: unit.function.lineno if unit.function else 0)
+        if index and (function := self._units[index - 1].function) and line <= syntax.end(function)[0]:
+            return self._units[index - 1]
+        return self._top_level
+
+    def matches(self, pattern: re.Pattern[str]) -> Iterator[tuple[re.Match[str], list[syntax.Position]]]:
+        """Each match in code, with the statements around it. Docstrings and comment lines do not count."""
+        line, offset = 1, 0
+        for match in pattern.finditer(self.code):
+            line += self.code.count("\n", offset, match.start())
+            offset = match.start()
+            before = self.code[self.code.rfind("\n", 0, offset) + 1 : offset]
+            if before.lstrip().startswith("#"):
+                continue
+            around = syntax.positions(self.tree.body, (line, len(before.encode(errors="replace"))))
+            if around and not _is_docstring(around[-1].statement):
+                yield match, around
+
+    def may_write(self, node: Located) -> bool:
+        return WRITE_HINT.search(self.text_of(node)) is not None
+
+    def around(self, node: Located) -> list[syntax.Position]:
+        return syntax.positions(self.tree.body, syntax.start(node))
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.code.split("\n")
+
+    @cached_property
+    def text_lines(self) -> list[str]:
+        """As `lines`, with nothing masked."""
+        return self.lines if self.document.text is self.code else self.document.text.split("\n")
+
+    def text_of(self, node: Located) -> str:
+        """The whole lines that it stands on."""
+        return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
+
+    def span(self, node: Located) -> Span:
+        end_line, end_offset = syntax.end(node)
+        return Span(
+            node.lineno, self._column(*syntax.start(node)), end_line, self._column(end_line, end_offset)
+        )
+
+    def _column(self, line: int, byte_offset: int) -> int:
+        text = self.lines[line - 1]
+        if not text.isascii():
+            byte_offset = len(text.encode(errors="replace")[:byte_offset].decode(errors="replace"))
+        return byte_offset + 1
+
+    @cached_property
+    def uses_torch(self) -> bool:
+        if any(
+            isinstance(around[-1].statement, ast.Import | ast.ImportFrom)
+            for _, around in self.matches(_TORCH_IMPORT)
+        ):
+            return True
+        if any(isinstance(statement, ast.ImportFrom) for statement in self.bindings.get("torch", ())):
+            return True
+        if not any(f"{name}." in self.code and name not in self.bindings for name in ("torch", "nn", "F")):
+            return False
+        found = self.matches(_TORCH_WITHOUT_IMPORT)
+        return any(
+            self._is_torchs(*match.groups()) and match[1] in self.names_in(around[-1].statement)
+            for match, around in found
+        )
+
+    def _is_torchs(self, name: str, member: str) -> bool:
+        """`F.relu` with no import in sight, and not some variable called `F`."""
+        if name in self.bindings or re.search(rf"(?<![\w.]){name}(?:, \w+)* ?=[^=]", self.code):
+            return False
+        if name == "nn":
+            return facts.layer(member) is not None or member in (
+                "Module",
+                "Sequential",
+                "Parameter",
+                "functional",
+            )
+        return name == "torch" or facts.op(f"torch.nn.functional.{member}") is not None
+
+    @cached_property
+    def uses_numpy(self) -> bool:
+        return any(
+            f"{word} {name}" in self.code for word in ("import", "from", ",") for name in _ARRAY_LIBRARIES
+        )
+
+    @cached_property
+    def trusts_usage(self) -> bool:
+        """Whether a tensor's method shows a tensor here. Other array libraries have the same methods."""
+        return self.uses_torch or self.is_excerpt
+
+    @property
+    def is_small(self) -> bool:
+        """Small files are examined more deeply, as that costs little."""
+        return self.size < SMALL_FILE
+
+    @cached_property
+    def is_excerpt(self) -> bool:
+        """Whether it may be a piece of a longer program, whose other names are out of sight."""
+        return self.document.kind == "fragment" or "import " not in self.code
+
+    @cached_property
+    def rebound_globals(self) -> frozenset[str]:
+        return frozenset(name.strip() for names in _GLOBAL.findall(self.code) for name in names.split(","))
+
+    def members(self, cls: ast.ClassDef) -> Members:
+        if cls not in self._members:
+            definitions: dict[str, ast.stmt] = {}
+            fields = []
+            for statement in syntax.own_statements(cls.body):
+                if isinstance(statement, syntax.DEFINITIONS):
+                    if not {"setter", "deleter", "overload"} & set(syntax.decorators(statement)):
+                        definitions[statement.name] = statement
+                elif isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name):
+                    definitions[statement.targets[0].id] = statement
+                elif isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name):
+                    fields.append((statement.target.id, statement.value))
+                    if statement.value is not None:
+                        definitions[statement.target.id] = statement
+            self._members[cls] = Members(definitions, tuple(fields))
+        return self._members[cls]
+
+    def assigned_later(self, cls: ast.ClassDef) -> frozenset[str]:
+        """The attributes that methods other than `__init__` seem to assign."""
+        if cls not in self._assigned:
+            methods = [s for s in cls.body if isinstance(s, Definition) and s.name != "__init__"]
+            text = "\n".join(self.text_of(method) for method in methods)
+            found = re.findall(r"self\.(?:(\w+)(?=[\w., ]*(?::[^=\n]+)?[-+*/]?=[^=])|\w+\(.(\w+))", text)
+            self._assigned[cls] = frozenset(name for pair in found for name in pair)
+        return self._assigned[cls]
+
+    def own_attributes(self, method: Located) -> set[str]:
+        """The `x` of each `self.x`. With them "" if `self` is used whole, and "super" if that is how."""
+        if method not in self._attributes:
+            text = self.text_of(method).partition(":\n")[2] or "self"
+            names = self._attributes[method] = set(re.findall(r"\bself\b(?:\.(\w+))?", text))
+            if "super(" in text:
+                names |= {"", "super"}
+            if names & {"children", "modules", "named_children", "named_modules", "_modules"}:
+                names.add("")
+        return self._attributes[method]
+
+    def names_in(self, node: ast.AST) -> set[str]:
+        if node not in self._names:
+            self._names[node] = syntax.loaded_names(node)
+        return self._names[node]
+
+
+def _is_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)

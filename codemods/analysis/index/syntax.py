@@ -1,0 +1,159 @@
+"""Questions that the syntax tree alone can answer."""
+
+from __future__ import annotations
+
+import ast
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from autograd_fix.analysis.state.frames import Located
+
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_SWITCH = re.compile("in_?place", re.IGNORECASE)
+
+
+class Position(NamedTuple):
+    """A statement in its block."""
+
+    block: list[ast.stmt]
+    place: int
+
+    @property
+    def statement(self) -> ast.stmt:
+        return self.block[self.place]
+
+
+def blocks(statement: ast.stmt) -> Iterator[list[ast.stmt]]:
+    if isinstance(statement, ast.Match):
+        yield from (case.body for case in statement.cases)
+    elif hasattr(statement, "body"):
+        yield statement.body
+        yield from (handler.body for handler in getattr(statement, "handlers", ()))
+        yield from filter(None, (getattr(statement, name, None) for name in ("orelse", "finalbody")))
+
+
+def heads(statement: ast.stmt) -> list[ast.AST]:
+    """Its own parts, without the statements that it holds."""
+    children = ast.iter_child_nodes(statement)
+    return [node for node in children if not isinstance(node, ast.stmt | ast.ExceptHandler)]
+
+
+def own_statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """The statements of one scope, in order, without those of nested functions and classes."""
+    pending = body[::-1]
+    while pending:
+        statement = pending.pop()
+        yield statement
+        if hasattr(statement, "body") or isinstance(statement, ast.Match):  # noqa: SIM102
+            if not isinstance(statement, DEFINITIONS):
+                pending.extend(reversed([inner for block in blocks(statement) for inner in block]))
+
+
+def start(node: Located) -> tuple[int, int]:
+    return node.lineno, node.col_offset
+
+
+def end(node: Located) -> tuple[int, int]:
+    return node.end_lineno or node.lineno, node.end_col_offset or 0
+
+
+def contains(outer: Located, inner: Located) -> bool:
+    return start(outer) <= start(inner) and end(inner) <= end(outer)
+
+
+def positions(body: list[ast.stmt], point: tuple[int, int]) -> list[Position]:
+    """The statements around a (line, byte column), outermost first."""
+    found: list[Position] = []
+    candidates = [body]
+    while block := next((b for b in candidates if b and start(b[0]) <= point < end(b[-1])), None):
+        position = Position(block, bisect_right(block, point, key=start) - 1)
+        if point >= end(position.statement):
+            break
+        found.append(position)
+        candidates = list(blocks(position.statement))
+    return found
+
+
+def dotted(node: ast.expr) -> str | None:
+    """`a.b.c` as text, if that is all there is to the expression."""
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Attribute) and (owner := dotted(node.value)):
+        return f"{owner}.{node.attr}"
+    return None
+
+
+def last_name(node: ast.expr) -> str:
+    """`c` of `a.b.c` or of `a.b.c(...)`."""
+    if isinstance(node, ast.Call):
+        node = node.func
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+def root_name(node: ast.expr) -> str | None:
+    """`a` of `a.b[0].c()`."""
+    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def loaded_names(node: ast.AST) -> set[str]:
+    names = set()
+    for inner in ast.walk(node):
+        if isinstance(inner, ast.Name) and isinstance(inner.ctx, ast.Load):
+            names.add(inner.id)
+        elif isinstance(inner, ast.AugAssign) and isinstance(inner.target, ast.Name):
+            names.add(inner.target.id)
+    return names
+
+
+def uses_value_of(node: ast.AST, place: ast.expr) -> bool:
+    """Whether the code mentions that name or attribute for more than its shape, dtype or device."""
+    if isinstance(node, ast.Attribute) and node.attr in ("shape", "size", "dtype", "device", "ndim", "dim"):
+        return False
+    if type(node) is type(place) and ast.unparse(node) == ast.unparse(place):
+        return True
+    return any(uses_value_of(inner, place) for inner in ast.iter_child_nodes(node))
+
+
+def stored_names(node: ast.AST) -> set[str]:
+    return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)}
+
+
+def is_repeatable(node: ast.expr) -> bool:
+    """Whether evaluating it twice, or a little later, gives the same thing and has no effect."""
+    for inner in ast.walk(node):
+        if isinstance(inner, ast.NamedExpr | ast.Await | ast.Yield | ast.YieldFrom):
+            return False
+        if isinstance(inner, ast.Call) and last_name(inner) not in ("len", "size", "dim", "arange", "slice"):
+            return False
+    return True
+
+
+def is_switch_name(name: str) -> bool:
+    return _SWITCH.search(name) is not None
+
+
+def is_true(node: ast.expr | None) -> bool:
+    return isinstance(node, ast.Constant) and node.value is True
+
+
+def parameters(arguments: ast.arguments) -> list[tuple[ast.arg, ast.expr | None]]:
+    """The named parameters, each with its default."""
+    positional = arguments.posonlyargs + arguments.args
+    defaults: list[ast.expr | None] = [None] * (len(positional) - len(arguments.defaults))
+    defaults += arguments.defaults
+    return list(zip(positional + arguments.kwonlyargs, defaults + arguments.kw_defaults, strict=True))
+
+
+def decorators(node: ast.AST) -> list[str]:
+    return [last_name(decorator) for decorator in getattr(node, "decorator_list", ())]
+
+
+def brief(node: ast.AST, limit: int = 48) -> str:
+    """The code, short enough to quote in a message."""
+    text = ast.unparse(node)
+    return text if len(text) <= limit else text[: limit - 3] + "..."

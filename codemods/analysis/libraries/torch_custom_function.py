@@ -1,0 +1,92 @@
+"""`torch.autograd.Function`: what its `forward` saves, and what its `backward` does to that."""
+
+from __future__ import annotations
+
+import ast
+
+from autograd_fix.analysis.python import classes, functions
+from autograd_fix.analysis.state import graph
+from autograd_fix.analysis.state.frames import Located
+from autograd_fix.analysis.state.machine import Machine
+from autograd_fix.analysis.state.references import keep, tensors_inside
+from autograd_fix.analysis.state.tape import Node
+from autograd_fix.analysis.state.tensors import Data, Grad, Kind
+from autograd_fix.analysis.state.values import NONE, Arguments, Class, Instance, Items, Method, Value, options
+
+CONTEXT = "autograd.Context"
+_OWN_ATTRIBUTES = ("saved_tensors", "save_for_backward", "mark_dirty", "mark_non_differentiable")
+
+
+def new_context(m: Machine) -> Instance:
+    context = Instance(m.path, None, CONTEXT)
+    context.children = m.sequence([], "tuple")
+    context.put("saved_tensors", context.children)
+    for name in _OWN_ATTRIBUTES[1:]:
+        context.attributes[name] = Method(context, name)
+    return context
+
+
+def context_method(m: Machine, context: Instance, name: str, arguments: Arguments) -> Value:
+    if name == "save_for_backward" and isinstance(context.children, Items):
+        context.children.entries = [(m.path, value) for value in arguments.values]
+        context.children.rest = arguments.more_values
+    return NONE
+
+
+def apply(
+    m: Machine, cls: Class, arguments: Arguments, at: Located, context: Instance | None = None
+) -> Value:
+    forward, setup = classes.method(m, cls, "forward"), classes.method(m, cls, "setup_context")
+    if forward is None:
+        return m.lost()
+    context = context or new_context(m)
+    inputs = tensors_inside(m, arguments.everything())
+    recording, m.recording = m.recording, False
+    result = functions.call(m, forward, arguments if setup else arguments.after(context), at, needed=True)
+    if setup is not None:
+        given = Arguments([context, m.sequence(arguments.values, "tuple"), result])
+        functions.call(m, setup, given, at, needed=True)
+    m.recording = recording
+    keep(m, [value for name, value in context.attributes.items() if name not in _OWN_ATTRIBUTES], at)
+    node = graph.record(m, inputs, at)
+    outputs = tensors_inside(m, [result])
+    for _, data in outputs:
+        data.show(Kind.TENSOR)
+        if node is not None and not any(data is given for _, given in inputs):
+            data.node, data.grad, data.detached, data.base.fresh = node, node.level, False, False
+    if context.children is not None:
+        _save(m, cls, node, context.children, (arguments, result), at)
+    return result
+
+
+def _save(
+    m: Machine, cls: Class, node: Node | None, saved: Value, call: tuple[Arguments, Value], at: Located
+) -> None:
+    arguments, result = call
+    outputs = [data.base for _, data in tensors_inside(m, [result])]
+    for guard, data in tensors_inside(m, [saved]):
+        data.show(Kind.TENSOR)
+        spelt = (
+            arguments.nodes.get(index)
+            for index, value in enumerate(arguments.values)
+            if any(isinstance(option, Data) and option.base is data.base for option in options(value))
+        )
+        operands = list(spelt)
+        is_result = data.base in outputs
+        data.base.from_function = is_result or bool(operands)
+        if node is not None:
+            whole = at if isinstance(at, ast.expr) and not isinstance(result, Items) else None
+            expression = whole if is_result else next(iter(operands), None)
+            save = graph.save(node, guard, data, f"{cls.node.name}.apply", node.level, expression)
+            save.by_function, save.is_result, save.is_own = True, is_result, True
+
+
+def run_backward(m: Machine, cls: Class, context: Instance, at: Located) -> Value:
+    backward = classes.method(m, cls, "backward")
+    if backward is None:
+        return NONE
+    gradients = [m.fresh(Kind.TENSOR, Grad.NO) for _ in backward.node.args.args[1:]]
+    recording, m.recording, m.in_function_backward = m.recording, False, True
+    result = functions.call(m, backward, Arguments([context, *gradients]), at, needed=True)
+    m.recording, m.in_function_backward = recording, False
+    return result

@@ -1,0 +1,252 @@
+"""Evaluates calls and attributes, by what the callee or the owner is."""
+
+from __future__ import annotations
+
+import ast
+
+from autograd_fix.analysis.autograd import backward, grad_modes
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.libraries import (
+    torch_custom_function,
+    torch_functions,
+    torch_layers,
+    torch_module,
+    torch_tensor,
+)
+from autograd_fix.analysis.python import classes, containers, functions, names, unresolved
+from autograd_fix.analysis.python.iteration import turns
+from autograd_fix.analysis.state.frames import Located
+from autograd_fix.analysis.state.machine import Machine
+from autograd_fix.analysis.state.tensors import Data, Origin
+from autograd_fix.analysis.state.values import (
+    MISSING,
+    NONE,
+    Arguments,
+    Choice,
+    Class,
+    Const,
+    External,
+    Function,
+    Instance,
+    Items,
+    Method,
+    Mode,
+    Namespace,
+    Partial,
+    Scalar,
+    Super,
+    Table,
+    Value,
+    options,
+)
+
+
+def evaluate_call(m: Machine, node: ast.Call) -> Value:
+    func = node.func
+    if not isinstance(func, ast.Attribute):
+        return call(m, m.evaluate(func), _arguments(m, node), node)
+    owner = m.evaluate(func.value)
+    if not isinstance(owner, Data | Choice | Items | Table | Scalar | Const):
+        callee = attribute(m, owner, func.attr, func)
+        is_plain = (
+            m.constructing and isinstance(callee, External) and torch_layers.ignores_arguments(callee.name)
+        )
+        return call(m, callee, Arguments() if is_plain else _arguments(m, node), node)
+    arguments = _arguments(m, node)
+    if all(type(option) is Data for option in options(owner)):
+        return torch_tensor.call(m, owner, func.attr, arguments, node)
+    if isinstance(owner, Choice) and any(type(option) is Data for option in options(owner)):
+        # `None` and a starting `0` have no such method, so the program does not get here with them.
+        owner = m.join((guard, option) for guard, option in owner.options if not isinstance(option, Const))
+        if all(type(option) is Data for option in options(owner)):
+            return torch_tensor.call(m, owner, func.attr, arguments, node)
+    return m.each(owner, lambda option: _call_method(m, option, func.attr, arguments, node))
+
+
+def _arguments(m: Machine, node: ast.Call) -> Arguments:
+    arguments = Arguments()
+    for expression in node.args:
+        is_starred = isinstance(expression, ast.Starred)
+        value = m.evaluate(expression.value if isinstance(expression, ast.Starred) else expression)
+        if is_starred or arguments.more_values is not None:
+            _spread(m, arguments, value if is_starred else m.sequence([value]), expression)
+        else:
+            arguments.nodes[len(arguments.values)] = expression
+            arguments.values.append(value)
+    for keyword in node.keywords:
+        if keyword.arg is None:
+            _spread_keywords(m, arguments, m.evaluate(keyword.value), node)
+        else:
+            is_flag = syntax.is_true(keyword.value) and syntax.is_switch_name(keyword.arg)
+            arguments.keywords[keyword.arg] = m.flag(keyword.value) if is_flag else m.evaluate(keyword.value)
+            arguments.nodes[keyword.arg] = keyword.value
+    return arguments
+
+
+def _spread(m: Machine, arguments: Arguments, value: Value, at: Located) -> None:
+    if arguments.more_values is None:
+        if isinstance(value, Instance):
+            value = attribute(m, value, "__items__", at)
+        if isinstance(value, Items) and value.exact and value.rest is None:
+            arguments.values += [item for _, item in value.entries]
+        else:
+            arguments.more_values = value
+        return
+    more = m.sequence([])
+    for part in (arguments.more_values, value):
+        for guard, item in turns(m, part, at).items:
+            more.add(guard, item)
+    more.exact, arguments.more_values = False, more
+
+
+def _spread_keywords(m: Machine, arguments: Arguments, value: Value, at: Located) -> None:
+    table = value
+    if not isinstance(table, Table):
+        table = Table(m.path)
+        containers.update(m, table, value, at)
+    for key, item in table.entries.items():
+        item = m.narrow(item)
+        if not isinstance(key, str):
+            arguments.more_keywords = unresolved.entangle(m, Arguments([item]), at)
+        elif item is not MISSING:
+            arguments.keywords[key] = item
+    arguments.more_keywords = table.rest or arguments.more_keywords
+
+
+def _call_method(m: Machine, receiver: Value, name: str, arguments: Arguments, at: Located) -> Value:
+    if isinstance(receiver, Data):
+        return torch_tensor.call(m, receiver, name, arguments, at)
+    if isinstance(receiver, Items):
+        return containers.items_method(m, receiver, name, arguments, at)
+    if isinstance(receiver, Table):
+        return containers.table_method(m, receiver, name, arguments, at)
+    if isinstance(receiver, Scalar | Const):
+        unresolved.look_at(m, arguments.everything(), at)
+        if name in ("append", "extend"):
+            unresolved.entangle(m, arguments, at)
+        is_lower = (
+            isinstance(receiver, Const) and isinstance(receiver.value, str) and receiver.value.islower()
+        )
+        return receiver if is_lower and name == "lower" else Scalar()
+    return call(m, attribute(m, receiver, name, at), arguments, at)
+
+
+def call(m: Machine, callee: Value, arguments: Arguments, at: Located) -> Value:
+    if isinstance(callee, External):
+        return torch_functions.call(m, callee, arguments, at)
+    if isinstance(callee, Instance):
+        return classes.call_instance(m, callee, arguments, at)
+    if isinstance(callee, Partial):
+        return call(m, callee.function, _merged(callee.arguments, arguments), at)
+    if isinstance(callee, Function):
+        return functions.call(m, callee, arguments, at)
+    if isinstance(callee, Choice):
+        usable = [(guard, option) for guard, option in callee.options if not isinstance(option, Const)]
+        return m.each(Choice(usable or callee.options), lambda option: call(m, option, arguments, at))
+    if isinstance(callee, Class):
+        return classes.instantiate(m, callee, arguments, at)
+    if isinstance(callee, Method):
+        return _call_native(m, callee, arguments, at)
+    if isinstance(callee, Mode):
+        return _call_in_mode(m, callee, arguments, at)
+    return unresolved.call(m, callee if isinstance(callee, Data) else m.lost(), arguments, at)
+
+
+def _merged(bound: Arguments, given: Arguments) -> Arguments:
+    merged = given
+    for value in reversed(bound.values):
+        merged = merged.after(value)
+    if bound.keywords or bound.more_keywords or bound.more_values:
+        more_values, more_keywords = (
+            bound.more_values or merged.more_values,
+            bound.more_keywords or merged.more_keywords,
+        )
+        merged = Arguments(
+            merged.values, bound.keywords | merged.keywords, merged.nodes, more_values, more_keywords
+        )
+    return merged
+
+
+def _call_native(m: Machine, method: Method, arguments: Arguments, at: Located) -> Value:
+    receiver = method.receiver
+    if isinstance(receiver, Class):
+        return torch_custom_function.apply(m, receiver, arguments, at)
+    if not isinstance(receiver, Instance):
+        return _call_method(m, receiver, method.name, arguments, at)
+    if receiver.native == torch_custom_function.CONTEXT:
+        return torch_custom_function.context_method(m, receiver, method.name, arguments)
+    if method.name == "manual_backward":
+        return backward.backward(m, arguments.get(0, "loss") or NONE, arguments.tail(), at)
+    if method.name == "optimizers":
+        return _configured_optimizers(m, receiver, at)
+    return torch_module.call(m, receiver, method.name, arguments, at)
+
+
+def _configured_optimizers(m: Machine, module: Instance, at: Located) -> Value:
+    """Lightning's `self.optimizers()`."""
+    configure = classes.method(m, module.cls, "configure_optimizers")
+    if configure is not None and "#optimizers" not in module.attributes:
+        found = functions.call(m, configure, Arguments([module]), at, needed=True)
+        if isinstance(found, Items) and found.entries and isinstance(found.entries[0][1], Items):
+            found = found.entries[0][1]
+        if isinstance(found, Items) and len(found.entries) == 1:
+            found = found.entries[0][1]
+        module.attributes["#optimizers"] = found
+    return module.attributes.get("#optimizers") or m.fresh(origin=Origin.STATE)
+
+
+def _call_in_mode(m: Machine, mode: Mode, arguments: Arguments, at: Located) -> Value:
+    """`torch.no_grad()(function)`, and the call of what that returns."""
+    if not arguments.keywords.get("#bound"):
+        return Partial(mode, Arguments(arguments.values[:1], {"#bound": NONE}))
+    rest = arguments.tail()
+    rest.keywords = {name: value for name, value in rest.keywords.items() if name != "#bound"}
+    saved = m.recording, m.autocast
+    grad_modes.enter(m, mode)
+    result = call(m, arguments.get(0) or NONE, rest, at)
+    m.recording, m.autocast = saved
+    return result
+
+
+def attribute(m: Machine, owner: Value, name: str, at: Located) -> Value:
+    if isinstance(owner, Instance):
+        return classes.attribute(m, owner, name, at)
+    if isinstance(owner, External | Namespace):
+        return names.member(m, owner, name)
+    if isinstance(owner, Data):
+        return torch_tensor.attribute(m, owner, name, at)
+    if isinstance(owner, Choice):
+        return m.each(owner.without_none(), lambda option: attribute(m, option, name, at))
+    if isinstance(owner, Class):
+        return _of_class(m, owner, name, at)
+    if isinstance(owner, Super):
+        return _of_super(m, owner, name, at)
+    if isinstance(owner, Items) and name in owner.fields:
+        return owner.entries[owner.fields.index(name)][1]
+    if isinstance(owner, Items | Table):
+        return Method(owner, name)
+    if isinstance(owner, Partial) and name in ("func", "keywords"):
+        return owner.function if name == "func" else m.table(owner.arguments.keywords)
+    return Scalar()
+
+
+def _of_class(m: Machine, cls: Class, name: str, at: Located) -> Value:
+    found = classes.find(m, cls, name)
+    if found is not None:
+        return classes.member(m, cls, found, at)
+    if name == "apply" and cls.native == torch_layers.FUNCTION:
+        return Method(cls, name)
+    return Scalar() if name.startswith("__") else m.fresh(origin=Origin.STATE)
+
+
+def _of_super(m: Machine, parent: Super, name: str, at: Located) -> Value:
+    instance = parent.instance
+    cls = instance.cls if isinstance(instance, Instance) else instance
+    found = classes.find(m, cls, name, parent.after) if isinstance(cls, Class) else None
+    if found is not None:
+        return classes.member(m, instance, found, at)
+    if isinstance(instance, Instance) and (instance.native or "").startswith(torch_layers.NATIVE_PREFIXES):
+        inherited = torch_layers.attribute(m, instance, name, at)
+        if inherited is not None:
+            return inherited
+    return m.fresh(origin=Origin.STATE)

@@ -1,0 +1,185 @@
+"""Turns the program's tests into guards."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.state.frames import Located
+from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard
+from autograd_fix.analysis.state.machine import Machine
+from autograd_fix.analysis.state.references import read
+from autograd_fix.analysis.state.tensors import Data, Kind
+from autograd_fix.analysis.state.values import (
+    MISSING,
+    Choice,
+    Const,
+    Flag,
+    Instance,
+    Items,
+    Scalar,
+    Table,
+    Truth,
+    Value,
+)
+
+_MAX_EQUALITIES = 3
+_ORDERINGS: dict[type[ast.cmpop], Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+
+
+def test(m: Machine, node: ast.expr) -> Guard:
+    """The running paths on which the expression is true."""
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        return m.guards.without(m.path, test(m, node.operand))
+    if isinstance(node, ast.BoolOp):
+        path, settled = m.path, NEVER
+        for operand in node.values:
+            if m.path:
+                holds = m.branch(test(m, operand))
+                if isinstance(node.op, ast.And):
+                    m.path = holds
+                else:
+                    settled, m.path = m.guards.either(settled, holds), m.guards.without(m.path, holds)
+        holds, m.path = m.path if isinstance(node.op, ast.And) else settled, path
+        return holds
+    value = m.evaluate(node)
+    holds = truth(m, value, node)
+    if holds and holds != m.path and syntax.is_switch_name(syntax.last_name(node) or _string_argument(node)):
+        m.excused.append(holds)
+    return holds
+
+
+def _string_argument(node: ast.expr) -> str:
+    return (
+        str(node.slice.value)
+        if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant)
+        else ""
+    )
+
+
+def where(m: Machine, value: Value, question: Callable[[Value], Guard]) -> Guard:
+    """The running paths on which the answer is yes for what the value is there."""
+    if type(value) is not Choice:
+        return m.guards.both(m.path, question(value))
+    holds = NEVER
+    for guard, option in m.alternatives(value):
+        holds = m.guards.either(holds, m.guards.both(guard, question(option)))
+        if m.guards.is_intricate(holds, m.path):
+            return m.guards.both(m.path, m.guards.decision())
+    return holds
+
+
+def truth(m: Machine, value: Value, node: Located) -> Guard:
+    def is_true(option: Value) -> Guard:
+        if isinstance(option, Truth):
+            return option.guard
+        if isinstance(option, Flag):
+            m.frame.switch = option
+        if isinstance(option, Const):
+            return known(m, bool(option.value), ("true", id(option)), option)
+        if isinstance(option, Data):
+            read(m, m.path, option, node)
+            for base in (option.base, *option.base.operands):
+                base.used_as_number = True
+            if option.truth is not None:
+                return option.truth
+        elif isinstance(option, Items) and option.rest is None:
+            holds = NEVER
+            for guard, _ in option.entries:
+                holds = m.guards.either(holds, guard)
+            return holds
+        elif isinstance(option, Table):
+            return m.guards.decision() if option.entries or option.rest is not None else NEVER
+        elif not isinstance(option, Scalar | Items) and not (
+            isinstance(option, Instance) and option.children
+        ):
+            return ALWAYS
+        return m.decide(("true", id(option)), option)
+
+    return where(m, value, is_true)
+
+
+def known(m: Machine, answer: bool, key: object, *about: Value) -> Guard:
+    """An answer that the code shows. If it rests on a setting, the other answer is explored too."""
+    if not any(isinstance(value, Const) and value.soft for value in about):
+        return ALWAYS if answer else NEVER
+    decision = m.decide(key, about)
+    m.assumed = m.guards.both(m.assumed, decision if answer else m.guards.negate(decision))
+    return decision
+
+
+def compare(m: Machine, op: ast.cmpop, left: Value, right: Value) -> Guard:
+    """A comparison whose result is a Python boolean."""
+    if isinstance(op, ast.NotEq | ast.IsNot | ast.NotIn):
+        positive = (
+            ast.Eq() if isinstance(op, ast.NotEq) else ast.Is() if isinstance(op, ast.IsNot) else ast.In()
+        )
+        return m.guards.without(m.path, compare(m, positive, left, right))
+    return where(m, left, lambda a: where(m, right, lambda b: _compare(m, op, a, b)))
+
+
+def _compare(m: Machine, op: ast.cmpop, a: Value, b: Value) -> Guard:
+    kind = ast.Eq if isinstance(op, ast.Is) else type(op)
+    key = (kind, identity(a), identity(b))
+    if isinstance(op, ast.In):
+        return _contains(m, b, a)
+    if isinstance(a, Const) and isinstance(b, Const):
+        try:
+            return known(m, _ORDERINGS[kind](a.value, b.value), key, a, b)
+        except TypeError:
+            return m.decide(key, (a, b))
+    if kind is ast.Eq:
+        if a is b:
+            return ALWAYS
+        for one, other in ((a, b), (b, a)):
+            if isinstance(one, Const) and not one.soft and _is_never(other, one):
+                return NEVER
+            if type(one) is Const and not one.soft and one.value is not None and key not in m.decisions:
+                _exclude_others(m, other, m.decide(key, (a, b)))
+    return m.decide(key, (a, b))
+
+
+def _exclude_others(m: Machine, value: Value, is_equal: Guard) -> None:
+    """A value equals one constant at most. Only errors need to know."""
+    others = m.equalities.setdefault(value, [])
+    if len(others) < _MAX_EQUALITIES and not m.guards.is_intricate(m.assumed):
+        for other in others:
+            m.assumed = m.guards.without(m.assumed, m.guards.both(other, is_equal))
+        others.append(is_equal)
+
+
+def _is_never(value: Value, constant: Const) -> bool:
+    if isinstance(value, Data):
+        # An argument that is used as a tensor may still be optional.
+        return constant.value is None and (value.node is not None or value.base.fresh)
+    return not isinstance(value, Scalar) and constant.value is None
+
+
+def identity(value: Value) -> object:
+    return repr(value.value) if isinstance(value, Const) and not value.soft else id(value)
+
+
+def _contains(m: Machine, container: Value, item: Value) -> Guard:
+    if isinstance(item, Const) and not item.soft:
+        if isinstance(container, Table) and not any(isinstance(key, Value) for key in container.entries):
+            present = where(m, container.entries.get(item.value, MISSING), lambda v: int(v is not MISSING))
+            return present if container.rest is None else m.guards.either(present, m.guards.decision())
+        if isinstance(container, Items) and container.exact and container.rest is None:
+            values = [value for _, value in container.entries]
+            if all(type(value) is Const for value in values):
+                return int(any(isinstance(value, Const) and value.value == item.value for value in values))
+    if isinstance(container, Data):
+        if isinstance(item, Const) and isinstance(item.value, str):
+            container.show(Kind.CONTAINER)
+        return m.guards.decision()
+    size = len(container.entries) if isinstance(container, Items | Table) else 0
+    return m.decide((ast.In, identity(item), id(container), size), (item, container))

@@ -1,0 +1,311 @@
+"""Lists, tuples, sets and dicts: indexing them, and their methods."""
+
+from __future__ import annotations
+
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.python.iteration import any_item, collected, pairs, turns, unpack
+from autograd_fix.analysis.state import views
+from autograd_fix.analysis.state.frames import Located
+from autograd_fix.analysis.state.guards import NEVER, Guard
+from autograd_fix.analysis.state.machine import Machine
+from autograd_fix.analysis.state.references import keep
+from autograd_fix.analysis.state.tensors import Data, Kind
+from autograd_fix.analysis.state.values import (
+    MISSING,
+    NONE,
+    Arguments,
+    Const,
+    Holder,
+    Instance,
+    Items,
+    Scalar,
+    Table,
+    Value,
+    constant,
+    options,
+)
+
+_MAX_PICKS = 20
+_MAX_GUESSES = 4
+
+
+class Slice(Scalar):
+    def __init__(self, bounds: list[Value]) -> None:
+        self.bounds = bounds
+
+
+def key_of(value: Value) -> object:
+    return value.value if isinstance(value, Const) else value
+
+
+def _is_unconditional(m: Machine, holder: Holder) -> bool:
+    return m.guards.implies(holder.born, m.path)
+
+
+def append(m: Machine, items: Items, value: Value, guard: Guard | None = None) -> None:
+    items.exact &= _is_unconditional(m, items) and items.rest is None and not m.is_inexact(items.since)
+    items.add(m.path if guard is None else guard, value)
+
+
+def extend(m: Machine, items: Items, iterable: Value, at: Located) -> None:
+    found = turns(m, iterable, at)
+    for guard, value in found.items:
+        append(m, items, value, guard)
+    items.exact &= found.exact
+
+
+def _unfollowed(m: Machine, holder: Holder) -> Data:
+    data = m.fresh()
+    data.storage.sources = holder.unfollowed
+    return data
+
+
+def _picks(m: Machine, items: Items, index: Value) -> list[tuple[Guard, int]]:
+    """Which entry an index takes, by path."""
+    count, position = len(items.entries), constant(index)
+    if isinstance(position, int) and not (isinstance(index, Const) and index.soft):
+        if items.exact and (items.rest is None or 0 <= position < count):
+            return [(m.path, position % count)] if -count <= position < count else []
+        if position in (0, -1) and items.rest is None:
+            left, picks = m.path, []
+            for number in range(count) if position == 0 else range(count - 1, -1, -1):
+                picks.append((m.guards.both(left, items.entries[number][0]), number))
+                left = m.guards.without(left, items.entries[number][0])
+            return picks
+    if not count:
+        return []
+    key = (items, key_of(index), count)
+    if key not in m.picks:
+        m.picks[key] = m.guards.one_of(count, guess=True)
+    return [(m.guards.both(m.path, guard), number) for number, guard in enumerate(m.picks[key])]
+
+
+def item_at(m: Machine, items: Items, index: Value, at: Located) -> Value:
+    if isinstance(index, Slice):
+        return _slice(m, items, index)
+    is_long = len(items.entries) > _MAX_PICKS and not isinstance(index, Const)
+    if is_long and all(isinstance(item, Const | Scalar) for _, item in items.entries):
+        return Scalar()
+    found = [(guard, items.entries[number][1]) for guard, number in _picks(m, items, index) if guard]
+    if items.rest is not None and not (len(found) == 1 and items.exact and isinstance(index, Const)):
+        position = constant(index)
+        if isinstance(items.rest, Data) and isinstance(position, int) and position >= 0 and not found:
+            return views.iterated(m, items.rest, items.rest.base, position, at)
+        found.append((m.path, any_item(m, items.rest, at)))
+    if not found:
+        return _unfollowed(m, items) if items.unfollowed else m.lost()
+    return found[0][1] if len(found) == 1 else m.join(found)
+
+
+def _slice(m: Machine, items: Items, index: Slice) -> Items:
+    result = m.sequence([], items.type_name)
+    result.rest = items.rest
+    bounds = [constant(bound, "") for bound in index.bounds]
+    if (
+        items.exact
+        and items.rest is None
+        and all(isinstance(b, int | None) for b in bounds)
+        and bounds[2] != 0
+    ):
+        entries = items.entries[slice(*(bound if isinstance(bound, int) else None for bound in bounds))]
+    elif bounds[:2] == [None, None] and bounds[2] in (None, -1):
+        entries, result.exact = items.entries[:: -1 if bounds[2] else 1], False
+    else:
+        entries = [
+            (m.guards.both(guard, m.guards.decision(guess=True)), item) for guard, item in items.entries
+        ]
+        result.exact = False
+    for guard, item in entries:
+        result.add(guard, item)
+    return result
+
+
+def put_item(m: Machine, items: Items, index: Value, value: Value, at: Located) -> None:
+    if isinstance(index, Slice):
+        if all(bound is NONE for bound in index.bounds):
+            new = turns(m, value, at)
+            clear(m, items)
+            items.exact = False
+            value = collected(m, new)
+        extend(m, items, value, at)
+        items.exact = False
+        return
+    picks = _picks(m, items, index)
+    for number in m.visit(picks):
+        guard, old = items.entries[number]
+        items.entries[number] = (guard, m.overlay(old, value, items.born))
+    items.adopt(value)
+    if not picks or items.rest is not None:
+        items.add(m.path, value)
+        items.exact = False
+
+
+def clear(m: Machine, items: Items) -> None:
+    left = [(m.guards.without(guard, m.path), item) for guard, item in items.entries]
+    items.entries = [(guard, item) for guard, item in left if guard]
+    if not items.entries and _is_unconditional(m, items):
+        items.rest = None
+
+
+def items_method(m: Machine, items: Items, name: str, arguments: Arguments, at: Located) -> Value:
+    values = arguments.values
+    if name in ("append", "add") and values:
+        if items.is_bounded:
+            thin_out(m, items)
+        append(m, items, values[0])
+    elif name in ("extend", "update") and values:
+        extend(m, items, values[0], at)
+    elif name in ("insert", "appendleft") and values:
+        position = constant(values[0]) if name == "insert" else 0
+        append(m, items, values[-1])
+        items.exact &= isinstance(position, int)
+        items.entries.insert(position if isinstance(position, int) else 0, items.entries.pop())
+    elif name in ("pop", "popleft"):
+        return _pop(m, items, values[0] if values else Const(-1 if name == "pop" else 0), at)
+    elif name == "clear":
+        clear(m, items)
+        items.exact &= not items.entries
+    elif name == "reverse":
+        items.entries.reverse()
+        items.exact &= _is_unconditional(m, items)
+    elif name in ("sort", "remove", "discard"):
+        items.exact = False
+    elif name in ("index", "count"):
+        return Scalar()
+    else:
+        result = collected(m, turns(m, items, at), items.type_name)
+        for value in arguments.everything():
+            append(m, result, value)
+            result.exact = False
+        return result
+    return NONE
+
+
+def _pop(m: Machine, items: Items, index: Value, at: Located) -> Value:
+    """From a list whose length is unknown nothing is taken out: any turn may find any item."""
+    if not (items.exact and isinstance(index, Const) and _is_unconditional(m, items)) or m.is_inexact(
+        items.since
+    ):
+        items.exact = False
+        return any_item(m, items, at)
+    value = item_at(m, items, index, at)
+    for _, number in _picks(m, items, index):
+        del items.entries[number]
+    return value
+
+
+def value_at(m: Machine, table: Table, key: Value, default: Value | None, at: Located) -> Value:
+    wanted = key_of(key)
+    found: list[tuple[Guard, Value]] = []
+    absent = NEVER
+    for guard, option in m.alternatives(table.entries.get(wanted, MISSING)):
+        if option is MISSING:
+            absent = guard
+        else:
+            found.append((guard, option))
+    if absent and table.factory is not None and default is None:
+        default = m.call(table.factory, Arguments(), at)
+        table.put(wanted, m.join([*found, (m.guards.negate(m.guards.without(m.path, absent)), default)]))
+    if absent:
+        others = [
+            v
+            for k, v in table.entries.items()
+            if k != wanted and (isinstance(k, Value) or isinstance(wanted, Value))
+        ]
+        others = [option for value in others for option in options(value) if option is not MISSING]
+        if (
+            len(others) > _MAX_GUESSES
+            and not m.plan.trains
+            and not any(each.hot or each.holds_data for each in others)
+        ):
+            others = [Scalar() if all(isinstance(each, Const | Scalar) for each in others) else m.lost()]
+        if isinstance(table.rest, Data):
+            others.append(views.item(m, table.rest, wanted))
+        if default is not None:
+            others.append(default)
+        if not others:
+            others.append(_unfollowed(m, table) if table.unfollowed else m.lost())
+        memo = (table, wanted, len(others))
+        if memo not in m.picks:
+            m.picks[memo] = m.guards.one_of(len(others), guess=default is None or len(others) > 2)
+        found += [
+            (m.guards.both(absent, guard), other) for guard, other in zip(m.picks[memo], others, strict=True)
+        ]
+    return found[0][1] if len(found) == 1 else m.join(found)
+
+
+def put_value(m: Machine, table: Table, key: Value, value: Value) -> None:
+    wanted = key_of(key)
+    if isinstance(key, Data) and key.kind is Kind.TENSOR and m.frame.statement is not None:
+        keep(m, [key], m.frame.statement)  # tensors are hashed by identity
+    table.put(wanted, m.overlay(table.entries.get(wanted, MISSING), value, table.born))
+
+
+def update(m: Machine, table: Table, source: Value, at: Located) -> None:
+    for option in m.visit(m.alternatives(source)):
+        if isinstance(option, Data):
+            table.rest = option
+        elif isinstance(option, Table):
+            table.rest, table.unfollowed = option.rest or table.rest, table.unfollowed + option.unfollowed
+            for key, value in list(option.entries.items()):
+                for present in m.visit(m.alternatives(value)):
+                    if present is not MISSING:
+                        put_value(m, table, key if isinstance(key, Value) else Const(key), present)
+        elif not isinstance(option, Const):
+            for pair in m.visit(turns(m, option, at).items):
+                put_value(m, table, *unpack(m, pair, 2, at))
+
+
+def table_method(m: Machine, table: Table, name: str, arguments: Arguments, at: Located) -> Value:
+    values = arguments.values
+    if name in ("get", "pop", "setdefault") and values:
+        default = values[1] if len(values) > 1 else None if name == "pop" else NONE
+        node = arguments.nodes.get(1)
+        if constant(values[0]) == "inplace" and node is not None and syntax.is_true(node):
+            default = m.flag(node)
+        value = value_at(m, table, values[0], default, at)
+        if name != "get":
+            put_value(m, table, values[0], MISSING if name == "pop" else value)
+        return value
+    if name in ("keys", "values"):
+        return pairs(m, table, lambda key, value: key if name == "keys" else value, at)
+    if name == "items":
+        return pairs(m, table, lambda key, value: m.sequence([key, value], "tuple"), at)
+    if name == "clear":
+        for key in table.entries:
+            put_value(m, table, key if isinstance(key, Value) else Const(key), MISSING)
+        return NONE
+    if name == "update":
+        fill(m, table, arguments, at)
+        return NONE
+    result = Table(m.path)
+    update(m, result, table, at)
+    return result if name == "copy" else any_item(m, table_method(m, result, "items", Arguments(), at), at)
+
+
+def fill(m: Machine, table: Table, arguments: Arguments, at: Located) -> Table:
+    """As `dict(...)` and `update(...)` do."""
+    for source in (*arguments.values, arguments.more_keywords):
+        if source is not None:
+            update(m, table, source, at)
+    update(m, table, m.table(arguments.keywords), at)
+    return table
+
+
+def delete(m: Machine, owner: Value, index: Value) -> None:
+    for option in m.visit(m.alternatives(owner)):
+        holder = option.children if isinstance(option, Instance) else option
+        if isinstance(holder, Table):
+            put_value(m, holder, index, MISSING)
+        elif isinstance(holder, Items):
+            if isinstance(index, Slice) and all(bound is NONE for bound in index.bounds):
+                clear(m, holder)
+            thin_out(m, holder)
+
+
+def thin_out(m: Machine, items: Items) -> None:
+    """Some of its items are gone, and we cannot tell which."""
+    items.entries = [
+        (m.guards.both(guard, m.guards.decision(guess=True)), item) for guard, item in items.entries
+    ]
+    items.exact = False

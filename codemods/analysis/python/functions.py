@@ -1,0 +1,232 @@
+"""Calls the project's own functions, by running their bodies on the caller's values."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from autograd_fix.analysis.autograd import grad_modes
+from autograd_fix.analysis.autograd.op_calls import as_flag
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.python import decorators, unresolved
+from autograd_fix.analysis.python.iteration import any_item
+from autograd_fix.analysis.python.names import module_frame
+from autograd_fix.analysis.state import views
+from autograd_fix.analysis.state.frames import Frame, Located
+from autograd_fix.analysis.state.machine import Machine
+from autograd_fix.analysis.state.references import make_state
+from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
+from autograd_fix.analysis.state.values import (
+    MISSING,
+    NONE,
+    Arguments,
+    Choice,
+    Const,
+    Flag,
+    Function,
+    Instance,
+    Scalar,
+    Value,
+)
+
+_MAX_DEPTH = 30
+_MAX_RECURSION = 3
+_LEVELS_ON_DEMAND = 1
+_INTEGERS = re.compile(r"(^|_)(ids|idx|index|indices|labels|lengths)$|attention_mask$")
+"""Names only ever hold a finding back."""
+_SCALAR_TYPES = frozenset({"int", "float", "bool", "str", "bytes", "complex", "Size", "dtype", "device"})
+_CONTAINER_TYPES = frozenset(
+    {"list", "dict", "set", "tuple", "sequence", "mapping", "iterable", "ordereddict", "mutablemapping"}
+)
+
+
+def call(m: Machine, function: Function, arguments: Arguments, at: Located, needed: bool = False) -> Value:
+    caller = m.frame
+    key = m.call_key(at)
+    is_hot = function.hot or _is_given_something_hot(m, function, arguments)
+    is_demanded = key in m.plan.demanded
+    needed = (
+        needed
+        or function.is_bare
+        or function.closure is not None
+        or getattr(function.node, "name", "") == "__init__"
+    )
+    if not (needed or is_hot or is_demanded or caller.allowance > 0):
+        return unresolved.put_off(m, key, arguments, at)
+    if not needed and m.steps > m.plan.budget:
+        m.exhausted = True
+        return unresolved.give_up(m, arguments) if is_hot else unresolved.put_off(m, key, arguments, at)
+    if caller.depth >= _MAX_DEPTH or _recursion(m, function) >= _MAX_RECURSION:
+        return unresolved.give_up(m, arguments)
+    if grad_modes.is_kernel(function.node):
+        return unresolved.call(m, None, arguments, at)
+
+    if at is not function.node and (wrapper := decorators.wrapper_of(m, function)):
+        return m.call(wrapper, arguments, at)
+
+    frame = Frame(function.module, m.path)
+    frame.function, frame.closure, frame.called_at = function, function.closure, m.spot(at)
+    frame.key, frame.depth = hash((key, id(function.node))), caller.depth + 1
+    frame.allowance = max(caller.allowance - 1, _LEVELS_ON_DEMAND if is_demanded else 0)
+    frame.first_argument = arguments.values[0] if arguments.values else None
+    _bind(m, frame, function, arguments, at)
+    return _run(m, frame, function)
+
+
+def _is_given_something_hot(m: Machine, function: Function, arguments: Arguments) -> bool:
+    hot = [value for value in arguments.everything() if value.hot]
+    if (
+        len(hot) == 1
+        and function.cls is not None
+        and isinstance(hot[0], Instance)
+        and hot[0] is arguments.get(0)
+    ):
+        return m.may_reach_hot(hot[0], function)
+    return bool(hot)
+
+
+def _recursion(m: Machine, function: Function) -> int:
+    count, frame = 0, m.frame
+    while frame.called_at is not None:
+        count += frame.function is not None and frame.function.node is function.node
+        frame = frame.called_at.frame
+    return count
+
+
+def _run(m: Machine, frame: Frame, function: Function) -> Value:
+    node = function.node
+    if not m.guessing:
+        m.called.add(node)
+    saved = m.frame, m.path, m.recording, m.autocast
+    m.frame = frame
+    try:
+        if isinstance(node, ast.Lambda):
+            return m.evaluate(node.body)
+        grad_modes.enter(m, grad_modes.of_decorators(m, function))
+        m.execute(node.body)
+        if m.path:
+            frame.returns.append((m.path, NONE))
+    finally:
+        m.frame, m.path, m.recording, m.autocast = saved
+    marks = syntax.decorators(node)
+    if frame.yields is not None:
+        return frame.yield_mode if "contextmanager" in marks and frame.yield_mode else frame.yields
+    if not frame.returns:
+        return m.lost()  # it only raises, so a subclass does the work
+    result = frame.returns[0][1] if len(frame.returns) == 1 else m.join(frame.returns)
+    if any("cache" in name for name in marks):
+        make_state(m, [result])
+    return result
+
+
+def _bind(m: Machine, frame: Frame, function: Function, arguments: Arguments, at: Located) -> None:
+    signature, variables = function.node.args, frame.variables
+    positional = len(signature.posonlyargs) + len(signature.args)
+    keywords = dict(arguments.keywords)
+    for index, (parameter, default) in enumerate(syntax.parameters(signature)):
+        name = parameter.arg
+        if index < positional and index < len(arguments.values):
+            value = arguments.values[index]
+            if name == "inplace":
+                value = as_flag(m, value, arguments.nodes.get(index), at)
+        elif name in keywords:
+            value = keywords.pop(name)
+            if isinstance(value, Choice) and default is not None:
+                value = _or_default(m, value, function, parameter, default)
+        elif index < positional and arguments.more_values is not None:
+            value = _spread(m, arguments.more_values, index, at)
+            if default is not None:
+                value = _either(m, default_of(m, function, parameter, default), value)
+        elif default is not None and not isinstance(arguments.more_keywords, Data):
+            value = default_of(m, function, parameter, default)
+        else:
+            value = unknown_argument(m, function, parameter, default)
+        if type(value) is Data and value.base.kind is Kind.UNKNOWN and parameter.annotation is not None:
+            kind = _annotated_kind(parameter.annotation)
+            value.show(Kind.UNKNOWN if kind is Kind.NUMBER else kind)  # `float` often stands for a 0-d tensor
+        variables[name] = value
+    if signature.vararg is not None:
+        extra = variables[signature.vararg.arg] = m.sequence(arguments.values[positional:], "tuple")
+        extra.rest = arguments.more_values
+    if signature.kwarg is not None:
+        table = variables[signature.kwarg.arg] = m.table(keywords)
+        table.rest = arguments.more_keywords if isinstance(arguments.more_keywords, Data) else None
+
+
+def _or_default(m: Machine, value: Value, function: Function, parameter: ast.arg, default: ast.expr) -> Value:
+    return m.each(
+        value, lambda option: default_of(m, function, parameter, default) if option is MISSING else option
+    )
+
+
+def _spread(m: Machine, more: Value, index: int, at: Located) -> Value:
+    return views.item(m, more, index) if isinstance(more, Data) else any_item(m, more, at)
+
+
+def _either(m: Machine, a: Value, b: Value) -> Value:
+    decision = m.guards.decision()
+    return m.join([(decision, a), (m.guards.negate(decision), b)])
+
+
+def default_of(m: Machine, function: Function, parameter: ast.arg, default: ast.expr) -> Value:
+    if isinstance(default, ast.Constant):
+        if default.value is True and syntax.is_switch_name(parameter.arg):
+            return Flag(function.module, default, m.plan.is_studied(function.module, default))
+        return NONE if default.value is None else Const(default.value)
+    if function.defaults is not None and parameter.arg in function.defaults:
+        return function.defaults[parameter.arg]
+    value = m.evaluate_in(module_frame(m, function.module), default)
+    make_state(m, [value])
+    return value
+
+
+def unknown_argument(m: Machine, function: Function, parameter: ast.arg, default: ast.expr | None) -> Value:
+    """What a caller out of sight may pass."""
+    kind = Kind.UNKNOWN if parameter.annotation is None else _annotated_kind(parameter.annotation)
+    usual = None if default is None else default_of(m, function, parameter, default)
+    if isinstance(usual, Flag):
+        return _either(m, usual, Scalar())
+    is_plain = isinstance(usual, Const | Scalar) and usual is not NONE
+    if kind is Kind.NUMBER or (is_plain and kind is not Kind.TENSOR):
+        return Scalar()
+    is_constant = kind is Kind.ARRAY or _INTEGERS.search(parameter.arg) is not None
+    data = m.fresh(kind, Grad.NO if is_constant else Grad.MAYBE, Origin.ARGUMENT)
+    data.storage.name = parameter.arg
+    return data if usual is None or usual is NONE or is_plain else _either(m, usual, data)
+
+
+def _annotated_kind(node: ast.expr) -> Kind:
+    kinds = {_named_kind(name) for name in _type_names(node)}
+    return kinds.pop() if len(kinds) == 1 else Kind.UNKNOWN
+
+
+def _type_names(node: ast.expr) -> list[str]:
+    if isinstance(node, ast.BinOp):
+        return _type_names(node.left) + _type_names(node.right)
+    if isinstance(node, ast.Constant):
+        return [] if node.value is None else [str(node.value).rpartition(".")[2]]
+    if isinstance(node, ast.Subscript):
+        if syntax.last_name(node.value) not in ("Optional", "Union"):
+            return _type_names(node.value)
+        parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        return [name for part in parts for name in _type_names(part)]
+    return [syntax.last_name(node)]
+
+
+def _named_kind(name: str) -> Kind:
+    if name in _SCALAR_TYPES:
+        return Kind.NUMBER
+    if name.endswith("Tensor") and name[:-6] in (
+        "",
+        "Float",
+        "Long",
+        "Bool",
+        "Int",
+        "Half",
+        "Double",
+        "Byte",
+    ):
+        return Kind.TENSOR
+    if name in ("ndarray", "NDArray", "DataFrame", "Series"):
+        return Kind.ARRAY
+    return Kind.CONTAINER if name.lower() in _CONTAINER_TYPES else Kind.UNKNOWN

@@ -1,0 +1,194 @@
+"""Calls whose code is out of sight, or that this run does not follow."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+
+from autograd_fix.analysis.autograd.writes import Effect, flag_site, overwrite
+from autograd_fix.analysis.state import graph, views
+from autograd_fix.analysis.state.frames import Located
+from autograd_fix.analysis.state.machine import Machine
+from autograd_fix.analysis.state.references import inside, keep, lose, read_all, tensors_inside
+from autograd_fix.analysis.state.tensors import MIXED, Data, Grad, Kind, Origin
+from autograd_fix.analysis.state.values import (
+    Arguments,
+    External,
+    Flag,
+    Function,
+    Instance,
+    Items,
+    Table,
+    Value,
+    options,
+)
+
+UNKNOWN_USE = "the flag goes to code that is out of sight"
+_MAX_GUESSED_CALLS = 4
+
+
+def look_at(m: Machine, values: Iterable[Value], at: Located) -> None:
+    read_all(m, values, at)
+
+
+def call(m: Machine, callee: Data | None, arguments: Arguments, at: Located) -> Value:
+    """It returns a fresh value and keeps nothing: the second of the assumptions behind "safe"."""
+    first = arguments.values[0] if arguments.values else None
+    flag = _take_flag(m, callee, arguments)
+    if (
+        flag is not None
+        and first is not None
+        and any(data.kind is Kind.TENSOR for _, data in m.tensors(first))
+    ):
+        return _in_place(m, flag, first, arguments, at)
+    if callee is not None and callee.flag is not None and first is not None:
+        return _in_place(m, callee.flag, first, arguments, at)
+    inputs = read_all(m, arguments.everything(), at)
+    result = _result(m, callee, inputs, at)
+    if flag is not None:
+        result.flag, result.hot = flag, flag.hot
+    if callee is None:
+        return result
+    storage = callee.storage
+    if storage.sources:
+        lend(inputs, result, (*storage.sources, m.call_key(at)))
+    if storage.origin is Origin.LOST and (m.constructing or flag is not None or first is None):
+        result.storage.origin = Origin.LOST  # a layer of any class, so perhaps an identity
+    elif first is not None and (given := m.tensors(first)):
+        if storage.origin is Origin.LOST:
+            return m.each(first, lambda data: _maybe_input(m, data, result))
+        if storage.origin is not Origin.LOCAL:
+            result.storage.maybe_input = given[0][1].storage
+    return result
+
+
+def _maybe_input(m: Machine, data: Value, result: Data) -> Value:
+    if not isinstance(data, Data):
+        return result
+    other = views.loose(m, data, Kind.UNKNOWN)
+    other.node, other.grad, other.base.fresh = result.node, result.grad, False
+    return other
+
+
+def _result(m: Machine, callee: Data | None, inputs: graph.Tensors, at: Located) -> Data:
+    at_least = Grad.LIKELY if callee is not None and callee.in_module and inputs else Grad.MAYBE
+    if callee is not None and callee.weights is not None and inputs:
+        inputs, at_least = [*inputs, (m.path, callee.weights)], Grad.LIKELY
+    # What it does with a gradient is out of sight, so none is shown for sure.
+    node = graph.record(m, inputs, at, at_least) if inputs else None
+    result = graph.output(m, node, Kind.UNKNOWN)
+    if m.recording:
+        result.grad = Grad.MAYBE if node is None else min(node.level, Grad.LIKELY)
+    if m.autocast:
+        result.dtype = MIXED
+    if node is not None and callee is not None:
+        node.model = callee
+        m.model_calls.append((node.time, callee))
+        if callee.weights is not None and callee.weights.level:
+            graph.save(node, m.path, callee.weights, "the model", Grad.LIKELY, None).presumed = True
+    return result
+
+
+def _take_flag(m: Machine, callee: Data | None, arguments: Arguments) -> Flag | None:
+    """The `inplace=True` for what seems to be a layer's class. Any other flag that leaves is lost to us."""
+    given = arguments.keywords.get("inplace")
+    is_for_layer = callee is not None and not any(isinstance(value, Instance) for value in arguments.values)
+    flags = (
+        [option for option in options(given) if isinstance(option, Flag)] if given and is_for_layer else []
+    )
+    for value in arguments.everything():
+        if isinstance(value, Function) and (value.hot or value.closure is not None) and m.frame.statement:
+            _guess_callback(m, value, arguments, m.frame.statement)
+        if value.hot and isinstance(value, Flag | Table):
+            for _, part in inside(m, [value], with_hot=True):
+                if isinstance(part, Flag) and part not in flags[:1]:
+                    m.flag_obstacles[part.node] = UNKNOWN_USE
+    return flags[0] if flags else None
+
+
+def _guess_callback(m: Machine, function: Function, arguments: Arguments, at: Located) -> None:
+    """As `tree_map` or `pool.map` may, call it on the other arguments. This counts for safety alone."""
+    if m.guessing or not function.module.may_write(function.node):
+        return
+    m.guessing += 1
+    given = tensors_inside(m, [value for value in arguments.everything() if value is not function])
+    given = [(guard, data) for guard, data in given if data.kind is Kind.TENSOR or data.node is not None]
+    for data in m.visit(given[:_MAX_GUESSED_CALLS]):
+        m.call(function, Arguments([data]), at)
+    m.guessing -= 1
+
+
+def _in_place(m: Machine, flag: Flag, target: Value, arguments: Arguments, at: Located) -> Value:
+    inputs = read_all(m, arguments.everything(), at)
+    effect = Effect(flag_site(flag), at, "the layer", arguments.nodes.get(0), flag=flag, uncertain=True)
+    effect.node = graph.record(m, inputs, at, Grad.MAYBE)
+    for _, data in m.tensors(target):
+        data.show(Kind.TENSOR)
+    written = overwrite(m, target, effect)
+    return m.each(written, lambda data: views.loose(m, data) if isinstance(data, Data) else m.fresh())
+
+
+def lend(inputs: graph.Tensors, result: Data, keys: tuple[int, ...]) -> None:
+    """Note the calls that must be followed if any of these values is written."""
+    result.storage.sources += keys
+    for _, data in inputs:
+        storage = data.storage
+        if storage.origin is not Origin.STATE and keys[-1] not in storage.lent:
+            storage.lent += keys
+
+
+def put_off(m: Machine, key: int, arguments: Arguments, at: Located) -> Value:
+    """A call into the project that no write has asked for yet."""
+    values = arguments.everything()
+    receiver = values[0] if values and isinstance(values[0], Instance) else None
+    if receiver is not None:
+        receiver.unfollowed += (key,)
+        if m.constructing or not receiver.holds_data:
+            values = values[1:]
+    inputs = read_all(m, values, at)
+    result = _result(m, None, inputs, at)
+    tensors = [data for _, data in inputs if data.kind is Kind.TENSOR]
+    if (
+        tensors
+        and not any(data.level for data in tensors)
+        and not any(isinstance(v, Instance) for v in arguments.values)
+    ):
+        result.grad = Grad.NO
+    if receiver is not None and result.node is not None and receiver.native is not None:
+        result.node.level = result.grad = Grad.LIKELY
+    lend(inputs, result, (key,))
+    for value in values:
+        if isinstance(value, Table) or (isinstance(value, Items) and value.type_name != "tuple"):
+            value.unfollowed += (key,)
+    return result
+
+
+def give_up(m: Machine, arguments: Arguments) -> Value:
+    """A call into the project that cannot be followed."""
+    for value in arguments.everything():
+        if isinstance(value, Instance) and not value.hot:
+            continue
+        lose(m, value)
+    return m.lost()
+
+
+def entangle(m: Machine, arguments: Arguments, at: Located) -> Value:
+    """A call that may keep its arguments or hand them back, as a container's constructor does."""
+    inputs = tensors_inside(m, arguments.everything())
+    _take_flag(m, None, arguments)
+    # It may as well cut the graph.
+    result = _result(
+        m,
+        None,
+        [] if m.plan.trains and any(isinstance(v, Function | External) for v in arguments.values) else inputs,
+        at,
+    )
+    if any(data.kind is not Kind.NUMBER for _, data in inputs):
+        keep(m, arguments.everything(), at)
+        result.storage.origin = Origin.LOST
+    return result
+
+
+def is_dropped(m: Machine, at: Located) -> bool:
+    statement = m.frame.statement
+    return isinstance(statement, ast.Expr) and statement.value is at

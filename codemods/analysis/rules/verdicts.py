@@ -1,0 +1,146 @@
+"""Judges each site from all the times that it ran: ours or not, and safe to rewrite or not."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from autograd_fix.analysis.driver.roots import Run
+from autograd_fix.analysis.driver.survey import Survey
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.state.frames import Spot
+from autograd_fix.analysis.state.tape import How, Site, Write
+from autograd_fix.analysis.state.tensors import Grad, Kind, Origin
+
+READ_ELSEWHERE = "another reference reads the tensor after the write"
+UNKNOWN_KIND = "nothing shows that the target is a tensor"
+MIXED_KINDS = "the target is a tensor in some calls only"
+STATE = "the tensor outlives the call"
+TOO_COMPLEX = "the function is too complex to follow"
+_INTEGER_OPERATORS = (ast.FloorDiv, ast.Mod, ast.LShift, ast.RShift, ast.BitAnd, ast.BitOr, ast.BitXor)
+
+
+@dataclass
+class Verdict:
+    site: Site
+    writes: list[Write] = field(default_factory=list)
+    in_context: list[Write] = field(default_factory=list)
+    """Those that ran on behalf of a caller."""
+    other_kinds: set[Kind] = field(default_factory=set)
+    site_obstacle: str | None = None
+
+    @property
+    def kinds(self) -> set[Kind]:
+        found = {write.kind for write in self.writes} | self.other_kinds
+        if found == {Kind.UNKNOWN} and any(write.looks_like_tensor for write in self.writes):
+            return {Kind.TENSOR}
+        return found
+
+    @property
+    def is_always_tensor(self) -> bool:
+        return self.kinds - {Kind.UNKNOWN} == {Kind.TENSOR}
+
+    def obstacle(self, ignoring: Iterable[Write] = ()) -> tuple[str, Spot | None] | None:
+        """Why it cannot be made out of place, and where that shows."""
+        ignored = set(ignoring)
+        for write in self.writes:
+            if write not in ignored and write.kind is not Kind.NUMBER:
+                if write.on_state:
+                    return STATE, None
+                if write.obstacle is not None or write.observer is not None:
+                    return write.obstacle or READ_ELSEWHERE, write.observer
+        if self.site_obstacle is not None:
+            return self.site_obstacle, None
+        allowed = {Kind.TENSOR, Kind.UNKNOWN} | (
+            {Kind.NUMBER, Kind.ARRAY} if self.site.how is How.AUGMENTED else set()
+        )
+        return None if self.kinds <= allowed else (MIXED_KINDS, None)
+
+    def is_ours(self, assume_tensors: bool) -> bool:
+        """Whether it is an in-place op on what may be a tensor that carries gradient."""
+        if self.site.how in (How.STEP, How.OTHER) or any(write.excused for write in self.writes):
+            return False
+        if self.site.how is How.FLAG:
+            return not self.writes or not all(write.intended for write in self.in_context or self.writes)
+        if any(write.on_state for write in self.writes) or not any(write.level for write in self.writes):
+            return False
+        if all(write.intended for write in self.in_context or self.writes) or _works_on_a_clone(
+            self.writes[0]
+        ):
+            return False
+        if isinstance(node := self.site.node, ast.AugAssign) and isinstance(node.op, _INTEGER_OPERATORS):
+            return (assume_tensors and Kind.NUMBER not in self.kinds) or any(
+                w.level >= Grad.LIKELY for w in self.writes
+            )
+        if Kind.TENSOR in self.kinds:
+            return True
+        if self.kinds != {Kind.UNKNOWN} or not (self.site.module.uses_torch or assume_tensors):
+            return False
+        return assume_tensors or not self._is_probably_plain()
+
+    def _is_probably_plain(self) -> bool:
+        """Counters, sizes and dicts of unknown kind, which nobody wants to hear of."""
+        if self.site.how is not How.AUGMENTED:
+            return not any(write.arithmetic for write in self.writes)
+        is_argument = any(
+            w.target.storage.origin is Origin.ARGUMENT and not w.target.is_item for w in self.writes
+        )
+        return not is_argument and all(
+            write.level < Grad.LIKELY and not _is_from_a_call(write) for write in self.writes
+        )
+
+    def needs_assumption(self) -> bool:
+        """Whether the rewrite would be wrong for something that the target may be."""
+        if Kind.TENSOR in self.kinds or self.site.how is How.FLAG:
+            return False
+        return self.site.how is not How.AUGMENTED or not any(write.arithmetic for write in self.writes)
+
+
+def _is_from_a_call(write: Write) -> bool:
+    """What a callable out of sight made of a tensor, or of what may be one."""
+    return write.target.node is not None and write.target.node.model is not None
+
+
+def _works_on_a_clone(write: Write) -> bool:
+    """`x.clone().fill_(0)` is out of place already."""
+    target = write.expression
+    while (
+        isinstance(target, ast.Call)
+        and isinstance(target.func, ast.Attribute)
+        and target.func.attr.endswith("_")
+    ):
+        target = target.func.value
+    return isinstance(target, ast.Call) and syntax.last_name(target) == "clone"
+
+
+def judge(survey: Survey) -> dict[ast.AST, Verdict]:
+    module = survey.module
+    assert module is not None
+    verdicts: dict[ast.AST, Verdict] = {}
+    for run in survey.runs:
+        for write in run.writes:
+            if write.site.module is module:
+                verdict = verdicts.setdefault(write.site.node, Verdict(write.site))
+                verdict.writes.append(write)
+                if _is_in_context(write, run):
+                    verdict.in_context.append(write)
+        for flag in run.flags_built:
+            if flag.module is module:
+                verdicts.setdefault(flag.node, Verdict(Site(module, flag.node, How.FLAG)))
+    for run in survey.runs:
+        for node, kinds in run.other_kinds.items():
+            if node in verdicts:
+                verdicts[node].other_kinds |= kinds
+        for node, reason in (*run.flag_obstacles.items(), *survey.unfinished.items()):
+            if node in verdicts:
+                verdicts[node].site_obstacle = reason
+    failed = {run.root.unit for run in survey.runs if run.failed and not run.is_cut}
+    for verdict in verdicts.values():
+        if failed and module.unit_at(verdict.site.node.lineno) in failed:
+            verdict.site_obstacle = TOO_COMPLEX
+    return verdicts
+
+
+def _is_in_context(write: Write, run: Run) -> bool:
+    return run.root.unit != write.site.module.unit_at(write.site.node.lineno)

@@ -1,0 +1,83 @@
+"""Records ops on the tape."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+
+from autograd_fix.analysis.state.frames import Located
+from autograd_fix.analysis.state.guards import Guard
+from autograd_fix.analysis.state.machine import Machine
+from autograd_fix.analysis.state.tape import Node, Save
+from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
+
+Tensors = list[tuple[Guard, Data]]
+
+
+def level_of(tensors: Iterable[tuple[Guard, Data]]) -> Grad:
+    level = Grad.NO
+    for _, data in tensors:
+        if data.level > level:
+            level = data.level
+    return level
+
+
+def record(m: Machine, inputs: Tensors, node: Located, at_least: Grad = Grad.NO) -> Node | None:
+    """The graph's node for an op on these inputs, if autograd would make one."""
+    if not m.recording:
+        return None
+    level = max(level_of(inputs), at_least)
+    if not level:
+        return None
+    parents = [(guard, parent) for guard, data in inputs if data.level for parent in data.nodes]
+    return Node(m.tick(), m.spot(node), m.path, level, parents)
+
+
+def output(m: Machine, node: Node | None, kind: Kind = Kind.TENSOR) -> Data:
+    data = m.fresh(kind, Grad.NO if node is None else node.level)
+    data.node = node
+    return data
+
+
+def save(node: Node, guard: Guard, data: Data, op: str, level: Grad, expression: ast.expr | None) -> Save:
+    saved = Save(node, data, op, guard, level, expression=expression)
+    node.saves = (*node.saves, saved)
+    base = data.base
+    if base.saves is None:
+        base.saves = []
+    base.saves.append(saved)
+    base.fresh, base.last_write = False, None
+    return saved
+
+
+def make_leaf(m: Machine, data: Data, node: Located, level: Grad = Grad.YES) -> Data:
+    """From now on it requires gradient."""
+    data.grad, data.detached = level, False
+    if data.base.leaf is None:
+        data.base.leaf = Node(m.tick(), m.spot(node), m.path, level, [])
+        data.base.leaf.leaf = data.base
+    data.node = data.base.leaf
+    return data
+
+
+def parameter(m: Machine, node: Located, level: Grad = Grad.YES) -> Data:
+    data = make_leaf(m, m.fresh(Kind.TENSOR, origin=Origin.STATE), node, level)
+    data.base.is_parameter = True
+    return data
+
+
+def set_requires_grad(m: Machine, data: Data, wanted: object, node: Located) -> None:
+    """`wanted` is True, False, or anything else if it is unknown."""
+    data.show(Kind.TENSOR)
+    if data.node is not None and data.base.leaf is None and data.level > Grad.MAYBE:
+        return
+    if wanted is False:
+        data.grad = Grad.NO
+        return
+    if data.detached or (data.is_view and data.base.leaf is None):
+        data.base = m.fresh(Kind.TENSOR).base
+    is_new = data.base.fresh or not data.level or data.base.leaf is not None
+    if is_new:
+        make_leaf(m, data, node, Grad.YES if wanted is True else Grad.MAYBE)
+    elif wanted is True:
+        data.grad = Grad.YES

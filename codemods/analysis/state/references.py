@@ -1,0 +1,167 @@
+"""Who can still read a storage.
+
+Every write is run as if it had been rewritten: its target becomes a new reference. A later read
+through an older reference would then see old values, so such a read rules the rewrite out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from autograd_fix.analysis.state.frames import Frame, Located
+from autograd_fix.analysis.state.guards import ALWAYS, Guard
+from autograd_fix.analysis.state.tensors import Data, Origin
+from autograd_fix.analysis.state.values import (
+    Choice,
+    Const,
+    Flag,
+    Function,
+    Instance,
+    Items,
+    Method,
+    Partial,
+    Scalar,
+    Table,
+    Value,
+)
+
+if TYPE_CHECKING:
+    from autograd_fix.analysis.state.machine import Machine
+
+NOT_FOLLOWED = "it passes through code that could not be followed"
+_RECENT_READS = 8
+
+
+def read(m: Machine, guard: Guard, data: Data, node: Located | None, only_shape: bool = False) -> None:
+    storage = data.storage
+    if not only_shape:
+        if storage.origin is not Origin.STATE:
+            storage.reads = (*storage.reads[-_RECENT_READS:], m.tick())
+        if data.produced_by is not None:
+            data.produced_by.result_used = True
+    writes = storage.unobserved
+    if not writes:
+        return
+    for index in range(len(writes) - 1, -1, -1):
+        write = writes[index]
+        if write.time <= data.born:
+            break
+        if write.reshapes and (reshaped := write.target.own_object) and reshaped is not data.own_object:
+            continue
+        if (
+            (write.reshapes or not only_shape)
+            and data.overlaps(write.target)
+            and m.guards.both(guard, write.guard)
+        ):
+            del writes[index]
+            if write.shadow_of is not None:
+                write.shadow_of.depends_on_caller = True
+            else:
+                write.observer = write.spot if node is None else m.spot(node)
+
+
+def inside(m: Machine, values: Iterable[Value], with_hot: bool = False) -> Iterator[tuple[Guard, Value]]:
+    """Everything that can be reached from these values, themselves included."""
+    pending = [(m.path, value) for value in values]
+    seen: dict[Value, Guard] = {}
+    while pending:
+        guard, value = pending.pop()
+        kind = type(value)
+        if kind is Const or kind is Scalar or not guard:
+            continue
+        if (
+            isinstance(value, Instance)
+            and not (value.holds_data or (with_hot and value.hot))
+            and value.is_module
+        ):
+            continue
+        if value in seen:
+            if m.guards.implies(guard, seen[value]):
+                continue
+            guard = m.guards.at_least(guard, seen[value])
+        seen[value] = guard
+        if isinstance(value, Choice | Items):
+            for when, part in value.options if isinstance(value, Choice) else value.entries:
+                if type(part) is not Const and type(part) is not Scalar:
+                    # Paths matter only for what can be rewritten.
+                    pending.append((m.guards.both(guard, when) if part.holds_data else guard, part))
+            if isinstance(value, Choice):
+                continue
+        yield guard, value
+        pending += [(guard, part) for part in _parts(value)]
+
+
+def _parts(value: Value) -> Iterable[Value]:
+    if isinstance(value, Data):
+        return value.attributes.values() if value.attributes else ()
+    if isinstance(value, Items):
+        return () if value.rest is None else (value.rest,)
+    if isinstance(value, Table):
+        return [*value.entries.values(), *(() if value.rest is None else (value.rest,))]
+    if isinstance(value, Instance):
+        pending = value.pending[0].everything() if value.pending else []
+        return [*value.attributes.values(), *pending, *(() if value.children is None else (value.children,))]
+    if isinstance(value, Partial):
+        return [value.function, *value.arguments.everything()]
+    if isinstance(value, Method):
+        return (value.receiver,)
+    if isinstance(value, Function) and value.closure is not None:
+        return [*(value.defaults or {}).values(), *_captured(value, value.closure)]
+    return ()
+
+
+def _captured(function: Function, frame: Frame | None) -> Iterator[Value]:
+    names = function.module.names_in(function.node)
+    while frame is not None:
+        yield from (value for name, value in frame.variables.items() if name in names)
+        frame = frame.closure
+
+
+def tensors_inside(m: Machine, values: Iterable[Value]) -> list[tuple[Guard, Data]]:
+    found = []
+    others = []
+    for value in values:
+        if type(value) is Data and value.attributes is None:
+            found.append((m.path, value))
+        elif type(value) is not Const and type(value) is not Scalar:
+            others.append(value)
+    if others:
+        found += [(guard, value) for guard, value in inside(m, others) if type(value) is Data]
+    return found
+
+
+def read_all(m: Machine, values: Iterable[Value], node: Located | None) -> list[tuple[Guard, Data]]:
+    found = tensors_inside(m, values)
+    for guard, data in found:
+        read(m, guard, data, node)
+    return found
+
+
+def keep(m: Machine, values: Iterable[Value], node: Located) -> None:
+    """Something out of sight now holds these values, and may read them at any time."""
+    for guard, data in read_all(m, values, node):
+        data.storage.kept = m.guards.at_least(data.storage.kept, guard)
+        data.storage.kept_at = m.spot(node)
+
+
+def lose(m: Machine, value: Value, when: Guard = ALWAYS) -> None:
+    """Stop tracking a value. Nothing in it can be rewritten any more."""
+    for guard, part in inside(m, [value], with_hot=True):
+        if isinstance(part, Flag):
+            m.flag_obstacles[part.node] = NOT_FOLLOWED
+        elif isinstance(part, Data):
+            read(m, m.guards.both(guard, when), part, None)
+            if part.flag is not None:
+                m.flag_obstacles[part.flag.node] = NOT_FOLLOWED
+            if part.storage.origin is not Origin.STATE:
+                part.storage.origin = Origin.LOST
+
+
+def make_state(m: Machine, values: Iterable[Value]) -> None:
+    """These values outlive the call that is about to be run."""
+    for _, value in list(inside(m, [value for value in values if value.holds_data])):
+        if isinstance(value, Data) and value.storage.origin is not Origin.LOST:
+            value.storage.origin = Origin.STATE
+        elif isinstance(value, Instance | Items | Table):
+            value.holds_data = False

@@ -1,0 +1,267 @@
+"""The values of the abstract machine, other than tensors."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from autograd_fix.analysis.state.guards import Guard
+
+if TYPE_CHECKING:
+    from autograd_fix.analysis.index.source_files import Module
+    from autograd_fix.analysis.state.frames import Frame, Spot
+
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+
+class Value:
+    hot = False
+    """It holds a flag or a function under study, so calls that receive it must be followed."""
+    holds_data = False
+    """Whether there may be a tensor inside that is not state. If not, a module need not be searched."""
+
+
+class Scalar(Value):
+    """A number, string or shape whose value is unknown."""
+
+
+class Const(Value):
+    soft = False
+    """A setting that someone may change: safety considers other values too, errors only this one."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
+class Flag(Const):
+    """A literal `True` that is given as `inplace`."""
+
+    def __init__(self, module: Module, node: ast.expr, hot: bool) -> None:
+        super().__init__(True)
+        self.module, self.node, self.hot = module, node, hot
+
+
+NONE = Const(None)
+MISSING = Const(...)
+"""In a `Table`, on the paths where a key is absent."""
+
+
+class Truth(Scalar):
+    """A boolean that is true exactly where the guard holds."""
+
+    def __init__(self, guard: Guard) -> None:
+        self.guard = guard
+
+
+class Choice(Value):
+    """One of several values, by path. Choices do not nest."""
+
+    def __init__(self, options: list[tuple[Guard, Value]]) -> None:
+        self.options = options
+        for _, value in options:
+            if value.hot:
+                self.hot = True
+            if value.holds_data:
+                self.holds_data = True
+
+    def without_none(self) -> Choice:
+        """`None` has no attributes or items, so a program that takes one does not get here with it."""
+        return Choice([(guard, option) for guard, option in self.options if option is not NONE])
+
+
+class Holder(Value):
+    owners: tuple[Holder, ...] = ()
+    unfollowed: tuple[int, ...] = ()
+    """Calls that received it and were not followed, and so may have put things in it."""
+
+    def __init__(self, born: Guard) -> None:
+        self.born = born
+
+    def adopt(self, value: Value) -> None:
+        for option in options(value):
+            if isinstance(option, Holder) and self not in option.owners[-4:]:
+                option.owners += (self,)
+            if option.hot:
+                self._mark("hot")
+            if option.holds_data:
+                self._mark("holds_data")
+
+    def _mark(self, quality: str) -> None:
+        if not getattr(self, quality):
+            setattr(self, quality, True)
+            for owner in self.owners:
+                owner._mark(quality)
+
+
+class Items(Holder):
+    """A list, tuple or set."""
+
+    exact = True
+    """Whether positions are known: it was not filled under a condition or by a loop of unknown length."""
+    rest: Value | None = None
+    """An unknown iterable that stands for further items."""
+    endless = False
+    """There are surely further items, as in a long `range`."""
+    fields: tuple[str, ...] = ()
+    is_bounded = False
+    """Old items fall out, as from a `deque` with a `maxlen`."""
+    since = 0
+    """When it was made: a loop that began earlier does not repeat what is added to it."""
+
+    def __init__(self, born: Guard, type_name: str) -> None:
+        super().__init__(born)
+        self.type_name = type_name
+        self.entries: list[tuple[Guard, Value]] = []
+
+    def add(self, guard: Guard, value: Value) -> None:
+        self.entries.append((guard, value))
+        self.adopt(value)
+
+
+class Table(Holder):
+    """A dict. A key that is not a constant is stored under the value that stands for it."""
+
+    rest: Value | None = None
+    """An unknown mapping that stands for further entries."""
+    factory: Value | None = None
+
+    def __init__(self, born: Guard) -> None:
+        super().__init__(born)
+        self.entries: dict[object, Value] = {}
+
+    def put(self, key: object, value: Value) -> None:
+        self.entries[key] = value
+        self.adopt(value)
+
+
+@dataclass
+class Arguments:
+    values: list[Value] = field(default_factory=list)
+    keywords: dict[str, Value] = field(default_factory=dict)
+    nodes: dict[int | str, ast.expr] = field(default_factory=dict)
+    """The expression for each position or keyword, where there is one."""
+    more_values: Value | None = None
+    more_keywords: Value | None = None
+
+    def everything(self) -> list[Value]:
+        extra = [more for more in (self.more_values, self.more_keywords) if more is not None]
+        return [*self.values, *self.keywords.values(), *extra]
+
+    def get(self, position: int, name: str = "") -> Value | None:
+        return self.values[position] if position < len(self.values) else self.keywords.get(name)
+
+    def after(self, first: Value, node: ast.expr | None = None) -> Arguments:
+        nodes = {key + 1 if isinstance(key, int) else key: at for key, at in self.nodes.items()}
+        if node is not None:
+            nodes[0] = node
+        return Arguments([first, *self.values], self.keywords, nodes, self.more_values, self.more_keywords)
+
+    def tail(self) -> Arguments:
+        nodes = {key - 1 if isinstance(key, int) else key: at for key, at in self.nodes.items() if key != 0}
+        return Arguments(self.values[1:], self.keywords, nodes, self.more_values, self.more_keywords)
+
+
+class Function(Value):
+    is_bare = False
+    """It is what a decorator was given."""
+    defaults: dict[str, Value] | None = None
+    """For a nested function, the defaults as they were when it was defined."""
+
+    def __init__(self, node: FunctionNode, module: Module, closure: Frame | None, cls: Class | None) -> None:
+        self.node, self.module, self.closure, self.cls = node, module, closure, cls
+        self.holds_data = closure is not None
+
+
+class Class(Value):
+    lineage: list[Class] | None = None
+    native: str | None = None
+    """The class out of sight that it derives from, by dotted name."""
+
+    def __init__(self, node: ast.ClassDef, module: Module, closure: Frame | None) -> None:
+        self.node, self.module, self.closure = node, module, closure
+
+
+class Instance(Holder):
+    """An object of one of the project's classes, of one of torch's, or of both."""
+
+    pending: tuple[Arguments, Spot] | None = None
+    """Construction is put off until something looks inside."""
+    children: Items | Table | None = None
+    """The content of a `Sequential` or another container module, or an optimizer's parameters."""
+    hooks: tuple[tuple[str, Guard, Value], ...] = ()
+    buffers: tuple[str, ...] = ()
+    built_at: Spot | None = None
+    is_root = False
+    """Made up to run a method, so that its real class may be a subclass."""
+
+    def __init__(self, born: Guard, cls: Class | None, native: str | None) -> None:
+        super().__init__(born)
+        self.cls = cls
+        self.native = native
+        self.attributes: dict[str, Value] = {}
+
+    @property
+    def is_module(self) -> bool:
+        return self.native is not None and self.native.startswith("nn.")
+
+    def put(self, name: str, value: Value) -> None:
+        self.attributes[name] = value
+        self.adopt(value)
+
+
+class Method(Value):
+    """A method of something whose code is out of sight, with its receiver."""
+
+    def __init__(self, receiver: Value, name: str) -> None:
+        self.receiver, self.name, self.hot, self.holds_data = (
+            receiver,
+            name,
+            receiver.hot,
+            receiver.holds_data,
+        )
+
+
+class Partial(Value):
+    """A `functools.partial`, or a function bound to its object."""
+
+    def __init__(self, function: Value, arguments: Arguments) -> None:
+        self.function, self.arguments = function, arguments
+        self.holds_data = function.holds_data or any(v.holds_data for v in arguments.everything())
+        self.hot = function.hot or any(value.hot for value in arguments.everything())
+
+
+class Super(Value):
+    def __init__(self, instance: Value, after: Class) -> None:
+        self.instance, self.after = instance, after
+
+
+class External(Value):
+    """Something imported from outside the project, or built in, by dotted name."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+class Namespace(Value):
+    """A module of the project, or a package's folder."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+
+class Mode(Value):
+    """A context manager or decorator that sets the gradient mode or autocast."""
+
+    def __init__(self, grad: bool | None = None, autocast: bool | None = None) -> None:
+        self.grad, self.autocast = grad, autocast
+
+
+def options(value: Value) -> list[Value]:
+    """Every value that it may be, on any path."""
+    return [option for _, option in value.options] if isinstance(value, Choice) else [value]
+
+
+def constant(value: Value | None, default: object = None) -> object:
+    return value.value if isinstance(value, Const) else default
