@@ -15,7 +15,7 @@ from autograd_fix.cli.discovery import Discovery
 from autograd_fix.cli.formats import OutputFormat
 from autograd_fix.cli.patches import Patch
 from autograd_fix.cli.settings import SettingsFinder
-from autograd_fix.cli.summary import Mode, Summary, declined_lines
+from autograd_fix.cli.summary import Mode, Summary, note_lines
 from autograd_fix.cli.text_report import Presentation
 from autograd_fix.engine import Engine, FileChange, Report, automatic_jobs
 from autograd_fix.project import Scope
@@ -57,7 +57,7 @@ class Job:
             progress.clear()
         report = replace(report, problems=(*found.problems, *report.problems))
         if not self.verbose and all(target.selection.options.minimal for target in targets):
-            report = replace(report, declined=())
+            report = replace(report, notes=tuple(report.notes_of("unfinished")))
         # The patch is not applied, so its report quotes the files as they are.
         sources = engine.workspace if self.mode == "write" else Workspace(overlays)
         self._show(
@@ -116,7 +116,7 @@ class Job:
     def _show(
         self, report: Report, changes: list[FileChange], presentation: Presentation, found: Discovery
     ) -> None:
-        notes: list[str] = declined_lines(report, presentation) if self.verbose else []
+        notes: list[str] = note_lines(report, presentation) if self.verbose else []
         if self.mode == "diff":
             patch = Patch(changes)
             emit(patch.coloured() if console.wants_colour(sys.stdout) else patch.plain(), sys.stdout)

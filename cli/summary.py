@@ -42,6 +42,7 @@ class Summary:
             *self._totals(),
             *self._next_steps(),
             *self._declined(),
+            *self._unfinished(),
             *self._caveat(),
         ]
 
@@ -110,7 +111,7 @@ class Summary:
         return lines
 
     def _declined(self) -> list[str]:
-        declined = self.report.declined
+        declined = self.report.notes_of("declined")
         if not declined:
             return []
         total = f"Declined {counted(len(declined), 'in-place write')} with no safe rewrite"
@@ -124,17 +125,22 @@ class Summary:
             )
         return lines
 
+    def _unfinished(self) -> list[str]:
+        count = len(self.report.notes_of("unfinished"))
+        where = "." if self.verbose else "; --verbose names them."
+        return [f"Could not follow {counted(count, 'function')} to the end{where}"] if count else []
+
     def _caveat(self) -> list[str]:
         if self._of_severity("error") or self.changes or not self.files:
             return []
         return [f"Finding no error is no proof: `{PROGRAM} run SCRIPT` watches the real program."]
 
 
-def declined_lines(report: Report, presentation: Presentation) -> list[str]:
+def note_lines(report: Report, presentation: Presentation) -> list[str]:
     return [
         printable(
             f"{place(presentation.name(each.path), each.cell, each.span.line)}:{each.span.column}: "
-            f"declined: {each.reason}{f' ({each.detail})' if each.detail else ''}"
+            f"{each.kind}: {each.reason}{f' ({each.detail})' if each.detail else ''}"
         )
-        for each in report.declined
+        for each in report.notes
     ]

@@ -3,30 +3,34 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from autograd_fix.analysis.driver import candidates
-from autograd_fix.analysis.driver.entries import Script, scripts_reaching, training_units, try_script
+from autograd_fix.analysis import libraries
+from autograd_fix.analysis.driver.entries import Entries
 from autograd_fix.analysis.driver.survey import Survey
-from autograd_fix.analysis.fixes import cures, faulty_writes, out_of_place, traced_faults
-from autograd_fix.analysis.fixes.faulty_writes import Remedy
+from autograd_fix.analysis.fixes import cures, faulty_writes, out_of_place, traced_faults, training_loops
+from autograd_fix.analysis.fixes.cures import Repair
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.program import Program
-from autograd_fix.analysis.index.source_files import Module, Unit
-from autograd_fix.analysis.rules import faults, messages
-from autograd_fix.analysis.rules.verdicts import TOO_COMPLEX, UNKNOWN_KIND, Verdict, judge
+from autograd_fix.analysis.index.source_files import Module
+from autograd_fix.analysis.rules import catalogue, evidence
+from autograd_fix.analysis.rules.cases import Case, gather
+from autograd_fix.analysis.rules.verdicts import UNKNOWN_KIND, Verdict, judge
+from autograd_fix.analysis.state.faults import Fault
 from autograd_fix.analysis.state.frames import Spot
 from autograd_fix.analysis.state.machine import Context
 from autograd_fix.analysis.state.tape import How, Write
-from autograd_fix.findings import Declined, Edit, FileReport, Finding, Fix, Safety, Span, TracedFault
+from autograd_fix.findings import Edit, FileReport, Finding, Fix, Note, Safety, Span, TracedFault
 from autograd_fix.options import Options
 from autograd_fix.project import Project
 from autograd_fix.rules import Rule
 
-_OF_TRAINING = (Rule.STALE_STEP, Rule.CARRIED_GRAPH, Rule.DDP_DOUBLE_FORWARD, Rule.FREED_GRAPH)
+OUT_OF_BUDGET = "the budget ran out before all of it and its calls were followed"
+
+libraries.load()
 
 
 class Checker:
@@ -35,58 +39,37 @@ class Checker:
     def __init__(self, project: Project, options: Options) -> None:
         self.options = options
         self.program = Program(project)
-        self._scripts: dict[Path, Script] = {}
+        self.listeners = list(catalogue.FAULTS.values())
+        self.entries = Entries(self.program, self.listeners, options.assume_tensors)
 
     def check(self, path: Path, traced: Sequence[TracedFault] = ()) -> FileReport:
-        self.program.trim()
+        self.entries.release(self.program.trim())
         check = _Check(self, self.program.module(path), has_trace=bool(traced))
         return check.traced_report(traced) if traced else check.report()
 
     def forget(self, path: Path) -> None:
         self.program.forget(path)
-        text = self.program.text(path)
-        self._scripts = {
-            script: known
-            for script, known in self._scripts.items()
-            if path not in known.used and not any(name in text for name in known.searched_names)
-        }
-
-    def survey(self, context: Context, module: Module, assume_tensors: bool) -> Survey:
-        survey = Survey(context, module, assume_tensors)
-        units: list[Unit] = []
-        if candidates.is_relevant(module, assume_tensors):
-            units = [*candidates.units(module), *candidates.users_of_flag_factories(self.program, module)]
-        for path in scripts_reaching(self.program, module.path):
-            if path not in self._scripts:
-                self._scripts[path] = try_script(self.program, path)
-            if module.path in self._scripts[path].touched and (script := self.program.context(path)):
-                units += training_units(script)
-        survey.explore(dict.fromkeys(units))
-        if shown := survey.shown_by_callers():
-            survey = Survey(context, module, assume_tensors)
-            survey.tensor_owners = shown
-            survey.explore(dict.fromkeys(units))
-        return survey
+        self.entries.forget(path)
 
 
 class _Check:
     def __init__(self, checker: Checker, module: Module, has_trace: bool) -> None:
         self.checker, self.module, self.options = checker, module, checker.options
-        self.context = Context(checker.program)
+        self.context = Context(checker.program, checker.listeners)
         self.assume_tensors = self.options.assume_tensors or has_trace
-        self.survey = checker.survey(self.context, module, self.assume_tensors)
+        self.survey = Survey(self.context, checker.entries, module, self.assume_tensors)
         self._verdicts = {module: judge(self.survey)}
 
     def verdicts(self, module: Module) -> dict[ast.AST, Verdict]:
         """A flag in another file is judged as that file's own check would judge it."""
         if module not in self._verdicts:
             self._verdicts[module] = judge(
-                self.checker.survey(self.context, module, self.options.assume_tensors)
+                Survey(self.context, self.checker.entries, module, self.options.assume_tensors)
             )
         return self._verdicts[module]
 
     def report(self) -> FileReport:
-        cases = faults.gather(self.survey.runs, self.module)
+        cases, cleared = gather(self.survey)
         errors = self._errors(cases)
         faulty = {
             write.site.node for case in cases for write in case.writes if write.site.how is not How.FLAG
@@ -96,40 +79,51 @@ class _Check:
             if verdict.site.node not in faulty and verdict.is_ours(self.assume_tensors):
                 outcome = self._warning(verdict)
                 warnings.append(outcome) if isinstance(outcome, Finding) else declined.append(outcome)
-        for unit in dict.fromkeys(run.root.unit for run in self.survey.runs if run.failed and not run.is_cut):
-            if unit.module is self.module and unit.module.may_write(
-                unit.function or unit.module.tree.body[0]
-            ):
-                line = unit.function.lineno if unit.function else 1
-                declined.append(Declined(self.module.path, Span(line, 1, line, 1), TOO_COMPLEX))
+        disproved = (
+            Note(self.module.path, self.module.span(fault.spot.node), "cleared", proof, fault.rule.code)
+            for fault, proof in cleared
+        )
         edited = {self.module.unit_at(finding.span.line) for finding in warnings}
         may_change = bool(errors) or any(self.module.unit_at(each.span.line) in edited for each in declined)
         return FileReport(
             tuple(sorted([*errors, *warnings], key=lambda finding: finding.span)),
-            tuple(sorted(declined, key=lambda each: each.span)),
+            tuple(sorted([*declined, *self._unfinished(), *disproved], key=lambda each: each.span)),
             may_change,
         )
 
-    def _warning(self, verdict: Verdict) -> Finding | Declined:
+    def _unfinished(self) -> Iterator[Note]:
+        module = self.module
+        units = {unit for run in self.survey.runs for unit in run.unfinished if unit.module is module}
+        units |= {
+            run.root.unit for run in self.survey.runs if run.unfinished and run.root.unit.module is module
+        }
+        for unit in units:
+            yield Note(module.path, Span(unit.line, 1, unit.line, 1), "unfinished", OUT_OF_BUDGET, unit.name)
+
+    def _warning(self, verdict: Verdict) -> Finding | Note:
         site, module = verdict.site, self.module
         span = module.span(site.node)
         first = self._start_of_run(verdict)
         if verdict.needs_assumption() and not self.assume_tensors:
             would_help = first.obstacle() is None or verdict.writes[0].uncertain
-            return Declined(module.path, span, UNKNOWN_KIND, needs_assume_tensors=would_help)
+            return Note(module.path, span, "declined", UNKNOWN_KIND, needs_assume_tensors=would_help)
         if module.document.kind == "fragment":
-            return Declined(module.path, span, "in a fragment, other references may be out of sight")
+            return Note(module.path, span, "declined", "in a fragment, other references may be out of sight")
         if (obstacle := first.obstacle()) is not None:
             reason, spot = obstacle
             is_known = spot is not None and spot.node is not site.node
             where = "" if spot is None or spot.module is module else f"{spot.module.path.name}, "
-            return Declined(module.path, span, reason, where + _line(spot) if spot and is_known else "")
-        remedy = faulty_writes.rewritten(first, self.options.keep_dtype, is_error=False)
-        if remedy is None:
-            return Declined(module.path, span, str(out_of_place.rewrite(first, self.options.keep_dtype)))
-        assert isinstance(site.how.value, Rule)
-        message = f"{messages.warning(verdict)}; {remedy.description}"
-        return Finding(module.path, span, site.how.value, "warning", message, _fix("safe", remedy))
+            return Note(
+                module.path, span, "declined", reason, where + _line(spot) if spot and is_known else ""
+            )
+        repair = out_of_place.repair(first, self.options.keep_dtype, is_error=False)
+        if repair is None:
+            return Note(
+                module.path, span, "declined", str(out_of_place.rewrite(first, self.options.keep_dtype))
+            )
+        kind = catalogue.WARNINGS[site.how]
+        message = f"{kind.describe(verdict)}; {repair.description}"
+        return Finding(module.path, span, kind.rule, "warning", message, _fix("safe", repair))
 
     def _start_of_run(self, verdict: Verdict) -> Verdict:
         """One clone serves a run of item assignments, so each takes the fix of the first."""
@@ -149,8 +143,8 @@ class _Check:
             seen.add(verdict.site.node)
         return verdict
 
-    def _errors(self, cases: list[faults.Case]) -> list[Finding]:
-        found: list[tuple[faults.Case, Remedy | None]] = []
+    def _errors(self, cases: list[Case]) -> list[Finding]:
+        found: list[tuple[Case, Repair | None]] = []
         rebound: set[ast.AST] = set()
         for case in sorted(cases, key=lambda case: syntax.start(case.fault.spot.node)):
             fault, write = case.fault, case.fault.write
@@ -158,20 +152,16 @@ class _Check:
             if fault.rule is Rule.LEAF_WRITTEN and write and before and before.site.node in rebound:
                 rebound.add(write.site.node)  # once that write is rebound, this one no longer meets the leaf
                 continue
-            remedy = self._remedy(case)
-            if remedy is not None and remedy.rebinds and write is not None:
+            repair = self._repair(case)
+            if repair is not None and repair.rebinds and write is not None:
                 rebound.add(write.site.node)
-            found.append((case, remedy))
-        return [self._error(case, remedy) for case, remedy in _one_no_grad_for_neighbours(found)]
+            found.append((case, repair))
+        return [self._error(case, repair) for case, repair in faulty_writes.with_shared_no_grad(found)]
 
-    def _remedy(self, case: faults.Case) -> Remedy | None:
+    def _repair(self, case: Case) -> Repair | None:
         fault = case.fault
-        if fault.rule in _OF_TRAINING:
-            return (
-                None
-                if fault.cure is None or fault.suspect
-                else Remedy([fault.cure], messages.of_cure(fault.cure))
-            )
+        if fault.rule.is_of_training:
+            return None if fault.stale is None or fault.doubt else training_loops.choose(fault.stale)
         assert fault.write is not None
         site = fault.write.site
         verdict = self.verdicts(site.module).get(site.node)
@@ -187,25 +177,23 @@ class _Check:
         verdict = self.verdicts(write.site.module).get(write.site.node)
         return verdict is not None and verdict.obstacle() is None
 
-    def _error(self, case: faults.Case, remedy: Remedy | None) -> Finding:
+    def _error(self, case: Case, repair: Repair | None) -> Finding:
         fault = case.fault
         return Finding(
             self.module.path,
             self.module.span(fault.spot.node),
             fault.rule,
-            "suspect" if fault.suspect else "error",
-            messages.error(fault, None if remedy is None else remedy.description),
-            None if remedy is None else _fix("unsafe" if fault.rule in _OF_TRAINING else "safe", remedy),
-            messages.evidence(fault),
+            "suspect" if fault.doubt else "error",
+            _message(fault, repair),
+            None if repair is None else _fix("unsafe" if fault.rule.is_of_training else "safe", repair),
+            evidence.related(fault),
             saved_by=fault.saves[0].op if fault.saves else None,
         )
 
     def traced_report(self, proven: Sequence[TracedFault]) -> FileReport:
         """Each traced fault, and the static errors of its rule in its function."""
         module = self.module
-        static = [
-            each for each in self._errors(faults.gather(self.survey.runs, module)) if each.severity == "error"
-        ]
+        static = [each for each in self._errors(gather(self.survey)[0]) if each.severity == "error"]
         wanted = {(fault.rule, module.unit_at(fault.write.line)) for fault in proven}
         found = [each for each in static if (each.rule, module.unit_at(each.span.line)) in wanted]
         for fault in proven:
@@ -216,12 +204,12 @@ class _Check:
 
     def _traced_error(self, fault: TracedFault) -> Finding:
         span = fault.write.span or Span(fault.write.line, 1, fault.write.line, 1)
-        remedy = None if fault.rule in _OF_TRAINING else self._traced_remedy(fault)
+        repair = None if fault.rule.is_of_training else self._traced_repair(fault)
         message = "the running program showed that this write breaks the backward pass"
         finding = Finding(self.module.path, span, fault.rule, "error", message)
-        return finding if remedy is None else replace(finding, fix=_fix("safe", remedy))
+        return finding if repair is None else replace(finding, fix=_fix("safe", repair))
 
-    def _traced_remedy(self, fault: TracedFault) -> Remedy | None:
+    def _traced_repair(self, fault: TracedFault) -> Repair | None:
         place, program = fault.layer or fault.write, self.checker.program
         module = program.context(place.path)
         statement = None if module is None else traced_faults.statement_at(module, place)
@@ -234,9 +222,9 @@ class _Check:
         ]  # fmt: skip
         verdict = sites[0] if len(sites) == 1 else None
         if verdict is not None and (
-            remedy := traced_faults.remedy_at_write(fault, verdict, self.options.keep_dtype)
+            repair := traced_faults.repair_at_write(fault, verdict, self.options.keep_dtype)
         ):
-            return remedy
+            return repair
         saver = None if fault.save is None else program.context(fault.save.path)
         names = {name for write in (verdict.writes if verdict else ()) for name, _ in write.target.base.names}
         written = traced_faults.statement_at(self.module, fault.write)
@@ -247,28 +235,13 @@ class _Check:
         )
 
 
-def _one_no_grad_for_neighbours(
-    found: list[tuple[faults.Case, Remedy | None]],
-) -> list[tuple[faults.Case, Remedy | None]]:
-    """Updates that follow one another share one `with torch.no_grad():`."""
-    groups: list[list[int]] = []
-    last: ast.stmt | None = None
-    for index, (_, remedy) in enumerate(found):
-        if remedy is not None and isinstance(cure := remedy.cures[0], cures.WithoutGrad):
-            block, place = cure.module.around(cure.statements[0])[-1]
-            if not (place and block[place - 1] is last):
-                groups.append([])
-            groups[-1].append(index)
-            last = cure.statements[0]
-    for group in groups:
-        own = [remedy for index in group if (remedy := found[index][1])]
-        parts = [cure for remedy in own for cure in remedy.cures if isinstance(cure, cures.WithoutGrad)]
-        shared = replace(
-            own[0], cures=[replace(parts[0], statements=tuple(cure.statements[0] for cure in parts))]
-        )
-        for index in group:
-            found[index] = found[index][0], shared
-    return found
+def _message(fault: Fault, repair: Repair | None) -> str:
+    kind = catalogue.FAULTS[fault.rule]
+    what = kind.describe(fault) + (f" (not in sight: {fault.doubt.value})" if fault.doubt else "")
+    if fault.rule.is_of_training:
+        text = f"{what}. {kind.advice}"
+        return text if repair is None else f"{text}. The unsafe fix: {repair.description}"
+    return f"{what}; {repair.description if repair else f'no safe fix is known: {kind.advice}'}"
 
 
 def _line(spot: Spot) -> str:
@@ -276,9 +249,9 @@ def _line(spot: Spot) -> str:
     return f"line {line}" if cell is None else f"cell {cell}, line {line}"
 
 
-def _fix(safety: Safety, remedy: Remedy) -> Fix:
-    paths = frozenset(cure.module.path for cure in remedy.cures)
-    return Fix(safety, remedy.description, paths, partial(_render, remedy.cures))
+def _fix(safety: Safety, repair: Repair) -> Fix:
+    paths = frozenset(cure.module.path for cure in repair.cures)
+    return Fix(safety, repair.description, paths, partial(_render, repair.cures))
 
 
 def _render(found: list[cures.Cure]) -> list[Edit]:

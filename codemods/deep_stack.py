@@ -16,7 +16,10 @@ T = TypeVar("T")
 
 
 def on_deep_stack(work: Callable[[], T]) -> T:
-    """The cycle collector, which triples a parse, waits until the work is done."""
+    """The cycle collector, which triples a parse, is off meanwhile.
+
+    The analysis collects on its own schedule.
+    """
     limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
     gc.disable()
@@ -27,7 +30,6 @@ def on_deep_stack(work: Callable[[], T]) -> T:
             else _on_a_new_thread(work)
         )
     finally:
-        gc.collect(0)  # all of the garbage is young, and the trees that stay are not visited again
         if was_collecting:
             gc.enable()
         sys.setrecursionlimit(limit)

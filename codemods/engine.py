@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from autograd_fix.findings import Declined, Edit, Finding, Place, Span
+from autograd_fix.findings import Edit, Finding, Note, Place, Span
 from autograd_fix.source.document import Contents, SourceError
 from autograd_fix.source.lines import Change, moved_range
 from autograd_fix.workspace import Edited, Inspection, Rendering, Target, Workspace
@@ -34,8 +34,11 @@ _Key = tuple[Path, int]
 class Report:
     findings: tuple[Finding, ...] = ()
     """Errors first, then by place."""
-    declined: tuple[Declined, ...] = ()
+    notes: tuple[Note, ...] = ()
     problems: tuple[SourceError, ...] = ()
+
+    def notes_of(self, kind: str) -> list[Note]:
+        return [note for note in self.notes if note.kind == kind]
 
 
 @dataclass(frozen=True)
@@ -150,7 +153,7 @@ class Engine:
         )
         return Report(
             tuple(sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))),
-            tuple(declined for _, each in ordered for declined in each.declined),
+            tuple(note for _, each in ordered for note in each.notes),
             tuple(sorted(problems, key=lambda problem: problem.path)),
         )
 
@@ -242,14 +245,12 @@ class Engine:
         mentioned = {place for each in left for place in (path, *(related.path for related in each.related))}
         if (len(left) < len(inspection.findings) and left) or not mentioned.isdisjoint(edited):
             self._stale.add(path)
-        declined = inspection.declined
-        if path in edited and any(each.cell for each in declined):
+        notes = inspection.notes
+        if path in edited and any(each.cell for each in notes):
             self._stale.add(path)
         elif path in edited:
-            declined = tuple(
-                replace(each, span=_moved_span(each.span, edited[path].changes)) for each in declined
-            )
-        self._latest[path] = replace(inspection, findings=left, declined=declined, edits={})
+            notes = tuple(replace(each, span=_moved_span(each.span, edited[path].changes)) for each in notes)
+        self._latest[path] = replace(inspection, findings=left, notes=notes, edits={})
 
     def _keep_put_off_faults(self, path: Path, plan: _Plan, edited: Mapping[Path, Edited]) -> bool:
         """Only a new run could show that a traced fault is gone, so follow those not yet dealt with."""

@@ -72,11 +72,14 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Declined:
-    """A write that is no fault and has no safe rewrite."""
+class Note:
+    """No finding, but something that the tool must not pass over in silence."""
 
     path: Path
     span: Span
+    kind: Literal["declined", "unfinished", "cleared"]
+    """A write that is no fault and has no safe rewrite; a function that was not followed to its end; or a
+    fault that a function has alone, and that its callers disprove."""
     reason: str
     """A fixed phrase, so that reasons can be counted."""
     detail: str = ""
@@ -87,7 +90,7 @@ class Declined:
 @dataclass(frozen=True)
 class FileReport:
     findings: tuple[Finding, ...] = ()
-    declined: tuple[Declined, ...] = ()
+    notes: tuple[Note, ...] = ()
     needs_second_look: bool = False
     """Whether applying these fixes can change the verdict on another write in the file."""
 

@@ -1,34 +1,57 @@
-"""The registry of rules. Codes and names are public: they never change their meaning."""
+"""The catalogue of rules. Each has a page under docs/rules, whose title gives its name and its code.
+
+Codes and names are public: they never change their meaning. AGF0xx are the migration's warnings,
+AGF1xx faulty writes, AGF2xx faults of a training loop.
+"""
 
 from __future__ import annotations
 
-from enum import Enum
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from autograd_fix import rule_pages
 
 
-class Rule(Enum):
-    """AGF0xx are the migration's warnings, AGF1xx faulty writes, AGF2xx faults of a training loop."""
+class _Catalogue(type):
+    """`Rule.STALE_STEP` is a rule, and `list(Rule)` all of them in the order of their codes."""
 
-    AUGMENTED_ASSIGNMENT = "AGF001"
-    ITEM_ASSIGNMENT = "AGF002"
-    INPLACE_FLAG = "AGF003"
-    INPLACE_METHOD = "AGF004"
-    OUT_ARGUMENT = "AGF005"
-    SAVED_TENSOR_OVERWRITTEN = "AGF101"
-    SLICE_OVERWRITTEN_IN_LOOP = "AGF102"
-    LEAF_WRITTEN = "AGF103"
-    SHARED_VIEW_WRITTEN = "AGF104"
-    UNTRACKED_WRITE = "AGF105"
-    FUNCTION_SAVED_TENSOR = "AGF106"
-    STALE_STEP = "AGF201"
-    CARRIED_GRAPH = "AGF202"
-    DDP_DOUBLE_FORWARD = "AGF203"
-    FREED_GRAPH = "AGF204"
+    def __getattr__(cls, name: str) -> Rule:
+        if not name.isupper() or name not in _by_name():
+            raise AttributeError(name)
+        return _by_name()[name]
+
+    def __iter__(cls) -> Iterator[Rule]:
+        return iter(_by_name().values())
+
+
+@dataclass(frozen=True, eq=False)
+class Rule(metaclass=_Catalogue):
+    code: str
+    slug: str
+    """The rule's name as users write it, such as `stale-step`."""
 
     @property
-    def code(self) -> str:
-        return self.value
+    def page(self) -> str:
+        return (Path(rule_pages.__file__).parent / f"{self.slug}.md").read_text(encoding="utf-8")
 
     @property
-    def slug(self) -> str:
-        """The rule's name as users write it, such as `stale-step`."""
-        return self.name.lower().replace("_", "-")
+    def is_of_training(self) -> bool:
+        """Whether its cure changes what is trained."""
+        return self.code.startswith("AGF2")
+
+    def __reduce__(self) -> tuple[object, tuple[str]]:
+        return with_code, (self.code,)
+
+
+def with_code(code: str) -> Rule:
+    return next(rule for rule in Rule if rule.code == code)
+
+
+@cache
+def _by_name() -> dict[str, Rule]:
+    pages = (path for path in Path(rule_pages.__file__).parent.glob("*.md") if path.stem != "README")
+    titles = (path.read_text(encoding="utf-8").split(maxsplit=3)[1:3] for path in pages)
+    rules = sorted((Rule(code.strip("()"), slug) for slug, code in titles), key=lambda rule: rule.code)
+    return {rule.slug.upper().replace("-", "_"): rule for rule in rules}

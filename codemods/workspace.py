@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 from autograd_fix.deep_stack import on_deep_stack
-from autograd_fix.findings import Declined, Edit, Finding, Related, Span, TracedFault
+from autograd_fix.findings import Edit, Finding, Note, Related, Span, TracedFault
 from autograd_fix.options import Options
 from autograd_fix.project import Project, Scope
 from autograd_fix.selection import Selection
@@ -45,7 +44,7 @@ class Inspection:
     """Findings are placed in the file or its cells. Edits are placed in the documents' text."""
 
     findings: tuple[Finding, ...] = ()
-    declined: tuple[Declined, ...] = ()
+    notes: tuple[Note, ...] = ()
     problems: tuple[SourceError, ...] = ()
     edits: Mapping[int, list[Edit]] = field(default_factory=dict)
     """The rendered fixes, by the index of their finding."""
@@ -137,10 +136,6 @@ class Workspace:
     def _inspect(self, target: Target, render: Rendering) -> Inspection:
         project, checker = self._opened(target)
         document, selection = project.document(target.path), target.selection
-        if not gc.get_threshold()[0]:
-            # The process is ours. The tree has no cycles, so the collector need never visit it.
-            checker.program.module(target.path)
-            gc.freeze()
         report = checker.check(target.path, target.traced)
         findings = sorted(
             selection.wanted(report.findings, document), key=lambda each: (each.span, each.rule.code)
@@ -151,10 +146,10 @@ class Workspace:
             if is_wanted and finding.fix and finding.fix.render:
                 edits[index] = finding.fix.render()
         edited_paths = {edit.path for group in edits.values() for edit in group}
-        declined = (each for each in report.declined if selection.covers(each.span, document))
+        notes = (each for each in report.notes if selection.covers(each.span, document))
         return Inspection(
             findings=tuple(_placed(finding, document, project) for finding in findings),
-            declined=tuple(_placed_declined(each, document) for each in declined),
+            notes=tuple(_placed_note(each, document) for each in notes),
             problems=document.broken_cells,
             edits={index: group for index, group in edits.items() if group},
             digests={
@@ -201,8 +196,8 @@ def _placed_related(related: Related, project: Project) -> Related:
     return replace(related, cell=cell, line=line)
 
 
-def _placed_declined(declined: Declined, document: Document) -> Declined:
+def _placed_note(note: Note, document: Document) -> Note:
     if document.kind == "module":
-        return declined
-    cell, span = _located(declined.span, document)
-    return replace(declined, cell=cell, span=span)
+        return note
+    cell, span = _located(note.span, document)
+    return replace(note, cell=cell, span=span)

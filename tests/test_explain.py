@@ -13,7 +13,7 @@ from torch import nn
 from autograd_fix.explain import decoding, message, nodes, pages, ranking
 from autograd_fix.explain.message import Frame, Kind
 from autograd_fix.findings import Finding, Related, Span
-from autograd_fix.rules import Rule
+from autograd_fix.rules import Rule, with_code
 
 OVERWRITTEN = (
     "RuntimeError: one of the variables needed for gradient computation has been modified by an inplace "
@@ -95,7 +95,7 @@ def stepped(layer):
 )
 def test_real_messages(source, rule, phrases):
     text, rules = decoded(raised_by(source))
-    assert rules[:1] == ((Rule(f"AGF{rule}"),) if rule else ())
+    assert rules[:1] == ((with_code(f"AGF{rule}"),) if rule else ())
     assert [phrase for phrase in phrases if phrase not in text] == []
 
 
@@ -134,7 +134,7 @@ def test_real_messages(source, rule, phrases):
 )
 def test_old_and_partial_messages(text, rule, phrase):
     words, rules = decoded(text)
-    assert rules[0] is Rule(f"AGF{rule}")
+    assert rules[0] is with_code(f"AGF{rule}")
     assert phrase in words
 
 

@@ -332,4 +332,4 @@ def test_a_fault_is_found_through_an_import_cycle():
         "other.py": "import main\ndef loss(x):\n    y = main.head(x)\n    y += 1\n    return y.sum()\n",
     }
     result = rewrite({name: "import torch\n" + text for name, text in files.items()})
-    assert result.places("error") == {("other.py", 5)}
+    assert result.places("suspect") == {("other.py", 5)}

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from importlib import resources
-
 from autograd_fix.rules import Rule
 
 
@@ -14,7 +12,7 @@ def find_rule(word: str) -> Rule | None:
 
 
 def page(rule: Rule) -> str:
-    return resources.files("autograd_fix.rule_pages").joinpath(f"{rule.slug}.md").read_text(encoding="utf-8")
+    return rule.page
 
 
 def summary(rule: Rule) -> str:

@@ -7,7 +7,7 @@ import re
 from typing import TYPE_CHECKING
 
 from autograd_fix.analysis.index.source_files import Module
-from autograd_fix.analysis.state.frames import Located
+from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.findings import Edit, Span
 
 if TYPE_CHECKING:

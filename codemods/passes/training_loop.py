@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 
-from autograd_fix.analysis.fixes.cures import Detach, Recompute, RetainGraph, Shape
+from autograd_fix.analysis.fixes.cures import Detach, Recompute, RetainGraph
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.source_files import Module
+from autograd_fix.analysis.state.faults import Shape
 from autograd_fix.findings import Edit, Span
 from autograd_fix.passes import splicing
 

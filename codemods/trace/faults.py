@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from autograd_fix.findings import Finding, Place, Related, Span, TracedFault
-from autograd_fix.rules import Rule
+from autograd_fix.rules import Rule, with_code
 from autograd_fix.trace.frames import cell_number, span_of
 
 MAX_SAVES_SHOWN = 3
@@ -47,7 +47,7 @@ class Fault:
             for name, value in record.items()
             if isinstance(value, dict)
         }
-        fields: dict[str, Any] = {**record, **places, "rule": Rule(record["rule"])}
+        fields: dict[str, Any] = {**record, **places, "rule": with_code(record["rule"])}
         return cls(**fields)
 
 

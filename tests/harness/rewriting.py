@@ -73,7 +73,9 @@ def _rewrite(items: tuple[tuple[str, str], ...], options: Options, only: str | N
         )
         for each in report.findings
     ]
-    return Result(files, sorted(findings, key=by_place), [each.reason for each in report.declined])
+    return Result(
+        files, sorted(findings, key=by_place), [each.reason for each in report.notes_of("declined")]
+    )
 
 
 def by_place(finding: Reported) -> tuple:

@@ -6,10 +6,10 @@ import ast
 
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.values import Arguments, External, Function, Mode, Value, constant, options
+from autograd_fix.analysis.state.values import Arguments, External, Function, Mode, constant
 
 _PLAIN_DECORATORS = frozenset({"staticmethod", "classmethod", "property", "abstractmethod", "wraps"})
-_KERNEL_DECORATORS = frozenset({"jit", "njit", "autotune", "heuristics", "vectorize", "guvectorize"})
+_WITHOUT_GRAD = ("no_grad(", "inference_mode(", "set_grad_enabled(False")
 _UNCHANGED = Mode()
 
 
@@ -25,21 +25,6 @@ def from_call(name: str, arguments: Arguments) -> Mode | None:
     if name == "autocast":
         return Mode(autocast=constant(arguments.keywords.get("enabled"), True) is not False)
     return None
-
-
-def enter(m: Machine, manager: Value) -> None:
-    found = [option if isinstance(option, Mode) else _UNCHANGED for option in options(manager)]
-    if all(mode.grad is False for mode in found):
-        m.recording = False
-    elif any(mode.grad for mode in found):
-        m.recording = True
-    if any(mode.autocast is not None for mode in found):
-        m.autocast = any(mode.autocast for mode in found)
-
-
-def is_kernel(node: ast.AST) -> bool:
-    """Triton and Numba compile the body, where `+=` is not torch's."""
-    return not _KERNEL_DECORATORS.isdisjoint(syntax.decorators(node))
 
 
 def of_decorators(m: Machine, function: Function) -> Mode:
@@ -62,6 +47,11 @@ def _of_decorator(m: Machine, node: ast.expr) -> Mode:
     if isinstance(value, External) and (bare := from_call(value.name, Arguments())):
         value = m.evaluate(node) if isinstance(node, ast.Call) else bare
     elif isinstance(value, Function):
-        text = value.module.text_of(value.node)
-        value = Mode(grad=False if "no_grad(" in text or "inference_mode(" in text else None)
+        value = set_by(value)
     return value if isinstance(value, Mode) else _UNCHANGED
+
+
+def set_by(wrapper: Function) -> Mode:
+    """The mode that one of the project's own decorators or context managers turns on."""
+    text = wrapper.module.text_of(wrapper.node)
+    return Mode(grad=False if any(each in text for each in _WITHOUT_GRAD) else None)

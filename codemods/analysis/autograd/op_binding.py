@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from autograd_fix.analysis.state.graph import Tensors
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import tensors_inside
+from autograd_fix.analysis.state.tape import Tensors
 from autograd_fix.analysis.state.tensors import Data, Kind
 from autograd_fix.analysis.state.values import Arguments, Const, External, Items, Scalar, Value, options
 from autograd_fix.facts import Form, Op

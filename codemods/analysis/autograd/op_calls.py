@@ -6,6 +6,7 @@ import ast
 from dataclasses import dataclass, replace
 
 from autograd_fix import facts
+from autograd_fix.analysis import limits
 from autograd_fix.analysis.autograd import op_results
 from autograd_fix.analysis.autograd.op_binding import (
     Operand,
@@ -16,12 +17,12 @@ from autograd_fix.analysis.autograd.op_binding import (
     operand,
     show_tensors,
 )
-from autograd_fix.analysis.autograd.writes import Effect, check_piece, flag_site, overwrite, site_of
+from autograd_fix.analysis.autograd.writes import overwrite, switch_by, write_at
+from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state import graph
-from autograd_fix.analysis.state.frames import Located
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import read
-from autograd_fix.analysis.state.tape import How, Node
+from autograd_fix.analysis.state.tape import How, Node, Tensors, Write
 from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Layout
 from autograd_fix.analysis.state.values import NONE, Arguments, Const, Flag, Items, Value, options
 from autograd_fix.facts import RESULT, WEIGHT, Form, Op
@@ -49,6 +50,7 @@ class Call:
 def prepare(
     m: Machine, name: str, op: Op, arguments: Arguments, at: Located, weights: Data | None = None
 ) -> Call:
+    m.budget.spend(limits.CALL_WORK)
     operands = bind(m, op, arguments)
     if weights is not None:
         operands[WEIGHT] = operand(m, weights, None)
@@ -66,7 +68,7 @@ def apply(m: Machine, name: str, op: Op, arguments: Arguments, at: Located) -> V
     if out is not None and m.tensors(out):
         return _into(m, call, out, arguments.nodes.get("out"))
     if op.writes and op.writes[0] in call.operands:
-        return in_place(m, call, effect_of(m, call, How.METHOD if op.tracked else How.OTHER), call.form.saves)
+        return in_place(m, call, write_of(m, call, How.METHOD if op.tracked else How.OTHER), call.form.saves)
     return compute(m, call)
 
 
@@ -86,10 +88,10 @@ def with_flag(m: Machine, whole: Call, setting: Value) -> Value:
             return compute(m, call)
         if not isinstance(option, Const) or 0 not in call.operands:
             return _maybe_in_place(m, call)
-        effect = effect_of(m, call, How.OTHER)
+        write = write_of(m, call, How.OTHER)
         if isinstance(option, Flag):
-            effect.site, effect.flag = flag_site(option), option
-        return in_place(m, call, effect, call.op.inplace_saves)
+            switch_by(write, option)
+        return in_place(m, call, write, call.op.inplace_saves)
 
     return m.each(setting, run)
 
@@ -116,17 +118,17 @@ def read_operands(m: Machine, call: Call) -> None:
         for guard, data in given.tensors:
             read(m, guard, data, call.at, only_shape or (is_viewed and call.op.aliasing != "maybe"))
             if data.restriction is not None and not only_shape:
-                check_piece(m, guard, data)
+                m.events.on_view_use(guard, data)
 
 
-def _inputs(call: Call) -> graph.Tensors:
+def _inputs(call: Call) -> Tensors:
     found = _flowing(call)
     if len(found) > 1 and any(data.kind is Kind.TENSOR for _, data in found):
         return [(guard, data) for guard, data in found if not data.is_setting]
     return found
 
 
-def _flowing(call: Call) -> graph.Tensors:
+def _flowing(call: Call) -> Tensors:
     return [
         pair
         for position in call.form.flows
@@ -172,6 +174,8 @@ def _save(m: Machine, call: Call, node: Node | None, saves: Saves, result: Value
                     continue
                 save = graph.save(node, guard, data, call.short_name, level, expression_for(given, data))
                 save.is_own = kept in needing and data.level > Grad.NO
+                if data.may_view is not None:
+                    graph.presume_save(node, guard, data.may_view, level, save.expression).op = save.op
 
 
 def expression_for(given: Operand, data: Data) -> ast.expr | None:
@@ -186,7 +190,7 @@ def expression_for(given: Operand, data: Data) -> ast.expr | None:
     return expression if all(isinstance(option, Data) for option in options(value)) else None
 
 
-def effect_of(m: Machine, call: Call, how: How) -> Effect:
+def write_of(m: Machine, call: Call, how: How) -> Write:
     op = call.op
     position = op.writes[0] if op.writes else 0
     others = [
@@ -195,17 +199,15 @@ def effect_of(m: Machine, call: Call, how: How) -> Effect:
         if p != position and p in call.operands
         for pair in call.operands[p].tensors
     ]
-    effect = Effect(
-        site_of(m, call.at, how), call.at, call.short_name, call.operands[position].expression, others
-    )
-    effect.operands = [(guard, data) for guard, data in others if not data.is_setting]
-    effect.partial = call.short_name.startswith(_PARTIAL)
-    effect.reshapes, effect.untracked, effect.under_no_grad = op.reshapes, not op.tracked, op.under_no_grad
+    write = write_at(m, call.at, how, call.short_name, call.operands[position].expression)
+    write.operands = [(guard, data) for guard, data in others if not data.is_setting]
+    write.partial = call.short_name.startswith(_PARTIAL)
+    write.reshapes, write.untracked, write.recording = op.reshapes, not op.tracked, not op.under_no_grad
     twin = facts.op(f"{call.name.rpartition('.')[0]}.{op.twin}") if op.twin else None
     if twin is not None:
-        effect.twin, effect.promotes = op.twin, not effect.partial
-        effect.makes_contiguous = twin.layout == "contiguous" and not op.reshapes
-    return effect
+        write.twin, write.changes_dtype = op.twin, not write.partial
+        write.loses_layout = twin.layout == "contiguous" and not op.reshapes
+    return write
 
 
 def record_in_place(m: Machine, call: Call, saves: Saves) -> Node | None:
@@ -216,19 +218,19 @@ def record_in_place(m: Machine, call: Call, saves: Saves) -> Node | None:
     return node
 
 
-def in_place(m: Machine, call: Call, effect: Effect, saves: Saves) -> Value:
+def in_place(m: Machine, call: Call, write: Write, saves: Saves) -> Value:
     target = call.operands[call.op.writes[0] if call.op.writes else 0]
-    if effect.under_no_grad or effect.untracked or any(data.untracked for _, data in target.tensors):
+    if not write.recording or write.untracked or any(data.untracked for _, data in target.tensors):
         read_operands(m, call)
     else:
-        effect.node = record_in_place(m, call, saves)
+        write.node = record_in_place(m, call, saves)
     if isinstance(target.value, Items):
-        effect.site, effect.expression = site_of(m, call.at, How.OTHER), None
+        write.site, write.expression = replace(write.site, how=How.OTHER), None
         for _, item in target.value.entries:
-            overwrite(m, item, effect)
+            overwrite(m, item, write)
         return NONE
-    result = overwrite(m, target.value, effect)
-    _save(m, call, effect.node, tuple(pair for pair in saves if pair[0] == RESULT), result)
+    result = overwrite(m, target.value, write)
+    _save(m, call, write.node, tuple(pair for pair in saves if pair[0] == RESULT), result)
     return result
 
 
@@ -236,15 +238,16 @@ def _into(m: Machine, call: Call, out: Value, expression: ast.expr | None) -> Va
     """`out=`, which torch accepts only where no operand needs gradient."""
     call.operands = {p: given for p, given in call.operands.items() if given.expression is not expression}
     read_operands(m, call)
-    effect = Effect(site_of(m, call.at, How.OUT), call.at, call.short_name, expression, _inputs(call))
-    effect.node = graph.record(m, effect.operands, call.at)
-    effect.promotes, effect.makes_contiguous = True, True
+    write = write_at(m, call.at, How.OUT, call.short_name, expression)
+    write.operands = _inputs(call)
+    write.node = graph.record(m, write.operands, call.at)
+    write.changes_dtype, write.loses_layout = True, True
     for _, data in m.tensors(out):
         data.show(Kind.TENSOR)
         if call.op.dtype not in (None, data.dtype) or named(call.op, call.operands, "dtype"):
-            effect.obstacle = "without `out=` the result would have another dtype"
-    if call.op.allocates or not effect.operands:
-        effect.obstacle = effect.obstacle or "`out=` gives the result its dtype and device"
-    elif not any(data is target for _, data in effect.operands for _, target in m.tensors(out)):
-        effect.partial = True
-    return overwrite(m, out, effect)
+            write.obstacle = "without `out=` the result would have another dtype"
+    if call.op.allocates or not write.operands:
+        write.obstacle = write.obstacle or "`out=` gives the result its dtype and device"
+    elif not any(data is target for _, data in write.operands for _, target in m.tensors(out)):
+        write.partial = True
+    return overwrite(m, out, write)

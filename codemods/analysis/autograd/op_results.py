@@ -6,7 +6,6 @@ import ast
 from typing import TYPE_CHECKING
 
 from autograd_fix.analysis.autograd.op_binding import dtype_of, is_integral, named
-from autograd_fix.analysis.python.iteration import any_item
 from autograd_fix.analysis.state import graph, views
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.tape import Node
@@ -85,7 +84,7 @@ def _new(m: Machine, call: Call, node: Node | None) -> Data:
     first = call.operands.get(0)
     is_listed = call.short_name == "tensor" and first is not None and isinstance(first.value, Items)
     data.has_dimensions = is_listed or call.short_name in _NEVER_0D
-    data.base.fresh = op.allocates or call.short_name == "clone" or (m.recording and not data.grad)
+    data.base.fresh = op.allocates or call.short_name == "clone" or (m.mode.recording and not data.grad)
     for position, given in call.operands.items():
         for _, other in given.tensors:
             data.from_grad |= other.from_grad and position in call.form.flows
@@ -107,7 +106,7 @@ def _dtype(m: Machine, call: Call) -> str | None:
     given = named(call.op, call.operands, "dtype")
     if given is not None or call.op.dtype:
         return call.op.dtype or dtype_of(given)
-    if m.autocast:
+    if m.mode.autocast:
         return MIXED
     positions = sorted(call.form.flows) or [0]
     dtypes = [data.dtype for p in positions if p in call.operands for _, data in call.operands[p].tensors]
@@ -145,7 +144,9 @@ def _each_view(m: Machine, call: Call, source: Items) -> Items:
     for guard, item in source.entries:
         result.add(guard, m.each(item, lambda data: views.loose(m, data) if isinstance(data, Data) else data))
     if source.rest is not None:
-        result.rest = any_item(m, source.rest, call.at)
+        result.rest = m.each(
+            source.rest, lambda data: views.loose(m, data) if isinstance(data, Data) else data
+        )
     return result
 
 

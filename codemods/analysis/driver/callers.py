@@ -6,14 +6,16 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
+from autograd_fix.analysis import limits
 from autograd_fix.analysis.driver.roots import Root
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.program import Program
 from autograd_fix.analysis.index.source_files import Definition, Module, Unit
+from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python import decorators
 
-MAX_CALLERS = 24
 _CALLED_ON_THE_OBJECT = ("forward", "__call__", "__init__")
 _LOOKS_INSIDE = r"(?:named_)?(?:children|modules)\(|register_forward_|get_submodule\(|_modules"
 
@@ -26,6 +28,9 @@ class Callers:
 
     def __or__(self, other: Callers) -> Callers:
         return Callers(self.roots | other.roots, self.focus | other.focus, self.too_many or other.too_many)
+
+    def nearest(self, count: int) -> Callers:
+        return Callers(dict.fromkeys(islice(self.roots, count)), self.focus)
 
     def within(self, wanted: Callable[[Unit], bool]) -> Callers:
         return Callers({root: None for root in self.roots if wanted(root.subclass or root.unit)}, self.focus)
@@ -40,14 +45,10 @@ class _Mention:
 
 
 class CallerIndex:
-    def __init__(self, program: Program, small_files_only: bool = False) -> None:
-        self._program, self._small_files_only = program, small_files_only
+    def __init__(self, program: Program, nearest_only: bool = False) -> None:
+        """With `nearest_only`, a name that is used in many files is looked for in a few."""
+        self._program, self._nearest_only = program, nearest_only
         self._mentions: dict[tuple[Module, str, str], list[_Mention] | None] = {}
-
-    @property
-    def names(self) -> set[str]:
-        """The names whose uses were looked for."""
-        return {name for _, _, name in self._mentions}
 
     def of_function(self, root: Root, is_about_object: bool) -> Callers:
         """`is_about_object`: how a method's object is built matters too, and not only who calls it."""
@@ -84,7 +85,9 @@ class CallerIndex:
             return found
         names = "|".join(filter(None, map(re.escape, attributes))) or "#"
         by_name = r"|setattr\(|attrgetter\(" + (r"|\]\(" if "" in attributes else "")
-        reaches_in = re.compile(rf"\.(?<!self\.)(?:(?:{names})\b|{_LOOKS_INSIDE}){by_name}")
+        reaches_in = re.compile(
+            rf"\.(?<!self\.)(?:(?:{names})\b(?!\.(?!register_|forward|inplace))|{_LOOKS_INSIDE}){by_name}"
+        )
         self._add_users(found, root, root.subclass or Unit(unit.module, None, unit.classes), reaches_in)
         return found
 
@@ -106,7 +109,7 @@ class CallerIndex:
             ):
                 scope = unit.classes[-1] if unit.classes else unit.function
                 if needs is not None and scope not in reaching:
-                    reaching[scope] = needs.search(unit.module.text_of(scope) if scope else unit.text)
+                    reaching[scope] = needs.search(_with_helpers(unit, scope))
                 if needs is None or reaching[scope]:
                     found.roots[Root(unit)] = None
 
@@ -121,12 +124,9 @@ class CallerIndex:
         key = (module, imported_as, name)
         if key not in self._mentions:
             program = self._program
-            word = re.compile(re.escape(name) + r"\b")
-            paths = program.importers(module.path, imported_as)
-            if self._small_files_only:
-                paths = [path for path in paths if program.is_small(path)]
-            paths = [path for path in paths if name in (text := program.text(path)) and word.search(text)]
-            if len(paths) > MAX_CALLERS:
+            most = limits.OPTIONAL_CALLERS if self._nearest_only else limits.CALLERS + 1
+            paths = list(islice(program.users(module.path, imported_as, name), most))
+            if len(paths) > limits.CALLERS:
                 self._mentions[key] = None
             else:
                 others = filter(None, map(program.context, paths))
@@ -188,3 +188,11 @@ def _is_use(module: Module, statement: ast.stmt, name: str) -> bool:
 
 def _is_registered(function: Definition) -> bool:
     return not decorators.PLAIN.issuperset(syntax.decorators(function))
+
+
+def _with_helpers(unit: Unit, scope: Located | None) -> str:
+    """The text of a class or a unit, with that of the file's functions which it calls."""
+    module = unit.module
+    text = module.text_of(scope) if scope else unit.text
+    helpers = (each for name, bound in module.bindings.items() if f"{name}(" in text for each in bound)
+    return "\n".join([text, *(module.text_of(each) for each in helpers if isinstance(each, Definition))])

@@ -2,39 +2,35 @@
 
 from __future__ import annotations
 
-import ast
-import re
-
+from autograd_fix.analysis import limits
 from autograd_fix.analysis.autograd import backward
-from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index import hints, syntax
+from autograd_fix.analysis.state.faults import Fault
 from autograd_fix.analysis.state.guards import ALWAYS, Guard
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import NOT_FOLLOWED, make_state, read_all, tensors_inside
-from autograd_fix.analysis.state.tape import Fault, How, Node, Write, reach
-from autograd_fix.analysis.state.tensors import Base, Data, Grad, Kind
+from autograd_fix.analysis.state.tape import How, Node, Write
+from autograd_fix.analysis.state.tensors import Base, Grad, Kind
 from autograd_fix.analysis.state.values import Function, Value
-from autograd_fix.rules import Rule
 
 PROMISED = "the function's name or parameters promise to overwrite its argument"
 NOT_RETURNED = "the function does not return the result, so its caller may rely on the write"
 LOOKS_LIKE_STATE = "the argument looks like a cache or a buffer of the caller's"
 OTHER_CELL = "another top-level name holds the tensor, and cells may be run again"
-_STATE_NAME = re.compile(
-    r"cache|buf(fer)?s?($|_)|memory|past|queue|bank|running|(?<!hidden_)state$|^(out|dst|dest)$"
-)
-_MAX_ANCESTORS = 200
 
 
 def finish_call(m: Machine, function: Function | None, result: Value, held: list[Value], start: int) -> None:
-    m.path = ALWAYS
-    held = [*held, *(value for frame in m.module_frames.values() for value in frame.variables.values())]
+    m.paths.rejoin(ALWAYS)
+    held = [*held, *(value for frame in m.stack.module_frames.values() for value in frame.variables.values())]
     held = [value for value in held if value.holds_data]
-    if m.writes:
+    if m.tape.writes:
         returned = read_all(m, [result], None)
-        _report_escaping(m, [*returned, *read_all(m, held, None)])
-        open_writes = [write for write in m.writes[start:] if write.reaches_caller and write.obstacle is None]
+        backward.escape_to_backward(m, [*returned, *read_all(m, held, None)])
+        open_writes = [
+            write for write in m.tape.writes[start:] if write.reaches_caller and write.obstacle is None
+        ]
         if open_writes:
-            computed = reach(m.guards, [(guard, node) for guard, data in returned for node in data.nodes])
+            computed = m.tape.reach(returned)
             for write in open_writes:
                 write.obstacle = _callers_claim(function, write, computed)
     make_state(m, held)
@@ -47,7 +43,7 @@ def _callers_claim(function: Function | None, write: Write, computed: dict[Node,
         parameters = {parameter.arg for parameter, _ in syntax.parameters(function.node.args)}
         if (name.endswith("_") and not name.endswith("__")) or parameters & {"inplace", "in_place", "out"}:
             return PROMISED
-    if _STATE_NAME.search(write.target.storage.name) and write.partial:
+    if hints.holds_state(write.target.storage.name) and write.partial:
         return LOOKS_LIKE_STATE
     if write.node not in computed and (write.node is not None or write.site.how is not How.FLAG):
         return NOT_RETURNED
@@ -55,44 +51,26 @@ def _callers_claim(function: Function | None, write: Write, computed: dict[Node,
 
 
 def finish_module(m: Machine) -> None:
-    m.path = ALWAYS
+    m.paths.rejoin(ALWAYS)
     module, variables = m.frame.module, m.frame.variables
     escaping = read_all(m, [*variables.values(), *(value for _, value in m.frame.returns)], None)
     if module.is_excerpt:
-        _report_escaping(m, escaping)
+        backward.escape_to_backward(m, escaping)
     if module.document.kind == "notebook":
         holders = {
             name: {data.storage for _, data in tensors_inside(m, [v])} for name, v in variables.items()
         }
-        for write in m.writes:
+        for write in m.tape.writes:
             own = None if write.expression is None else syntax.root_name(write.expression)
             is_shared = any(name != own and write.target.storage in held for name, held in holders.items())
             if is_shared and write.spot.frame is m.frame and write.site.how is not How.FLAG:
                 write.obstacle = write.obstacle or OTHER_CELL
 
 
-def _report_escaping(m: Machine, escaping: list[tuple[Guard, Data]]) -> None:
-    """A library has no backward in sight, but what it hands out will meet one."""
-    spoilt, m.overwritten = m.overwritten, []
-    if not spoilt or m.backwards:
-        return
-    reached = reach(
-        m.guards, [(guard, node) for guard, data in escaping if data.level for node in data.nodes]
-    )
-    by_write: dict[ast.AST, Fault] = {}
-    for save in spoilt:
-        if save.node in reached and backward.is_shown(save) and not save.presumed:
-            for write in backward.clashes(m, save, reached[save.node]):
-                if not backward.is_weight_update(write, [save]):
-                    fault = Fault(Rule.SAVED_TENSOR_OVERWRITTEN, write.spot, write, provisional=True)
-                    by_write.setdefault(write.spot.node, fault).saves.append(save)
-    m.faults += by_write.values()
-
-
 def settled_kind(base: Base) -> Kind:
     """What was computed from a tensor is one, even if that operand was only shown to be one later."""
     pending, seen, kinds = [base], {base}, set()
-    while pending and len(seen) < _MAX_ANCESTORS:
+    while pending and len(seen) < limits.KIND_ANCESTORS:
         each = pending.pop()
         if each.kind is Kind.UNKNOWN:
             pending += [operand for operand in each.operands if operand not in seen]
@@ -106,14 +84,23 @@ def settled_kind(base: Base) -> Kind:
 
 
 def may_be_tensor(write: Write) -> bool:
-    kind = settled_kind(write.target.base)
-    is_doubtful_store = write.uncertain and write.site.how is How.ITEM and not write.target.storage.sources
-    return kind is Kind.TENSOR or (kind is Kind.UNKNOWN and not is_doubtful_store)
+    """Whether something suggests so, and makes it worth following the calls that the target came through."""
+    kind, base = settled_kind(write.target.base), write.target.base
+    if kind is not Kind.UNKNOWN:
+        return kind is Kind.TENSOR
+    if write.on_state:
+        return True
+    if write.uncertain and write.site.how is How.ITEM:
+        return bool(write.target.storage.returned_by) and (
+            base.is_from_tensors or write.operand_level >= Grad.LIKELY
+        )
+    is_computed = base.is_from_tensors or base.indexed_as_tensor or write.arithmetic
+    return is_computed or write.level >= Grad.LIKELY or write.reaches_caller or write.site.how is How.FLAG
 
 
 def settle(m: Machine) -> None:
     """Fix each write's kind now that all uses have been seen, and keep the faults that are about tensors."""
-    for write in m.writes:
+    for write in m.tape.writes:
         base = write.target.base
         write.kind = settled_kind(base)
         write.looks_like_tensor = base.indexed_as_tensor
@@ -124,7 +111,7 @@ def settle(m: Machine) -> None:
             write.obstacle = write.obstacle or NOT_FOLLOWED
         if not write.recording and write.target.level >= Grad.LIKELY and write.target.node is not None:
             write.obstacle = write.obstacle or "without gradient recording, a new tensor would lose its graph"
-    m.faults = [fault for fault in m.faults if _is_about_a_tensor(fault)]
+    m.events.faults[:] = [fault for fault in m.events.faults if _is_about_a_tensor(fault)]
 
 
 def _is_about_a_tensor(fault: Fault) -> bool:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass
-from typing import Literal
 
 from autograd_fix.analysis.index.source_files import Module
+from autograd_fix.analysis.state.faults import Shape
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,6 @@ class Recompute(Cure):
     before: ast.stmt
 
 
-Shape = Literal["tensor", "optional", "tuple", "list"]
-
-
 @dataclass(frozen=True)
 class Detach(Cure):
     places: tuple[tuple[str, Shape], ...]
@@ -99,3 +96,12 @@ class Detach(Cure):
 @dataclass(frozen=True)
 class RetainGraph(Cure):
     call: ast.Call
+
+
+@dataclass(frozen=True)
+class Repair:
+    """The cures that together mend one finding."""
+
+    cures: list[Cure]
+    description: str
+    rebinds: bool = False

@@ -1,49 +1,32 @@
-"""Chooses the remedy for a faulty write: rebind it, protect what was saved, or leave the graph."""
+"""Chooses the repair for a faulty write: rebind it, protect what was saved, or leave the graph."""
 
 from __future__ import annotations
 
 import ast
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 
 from autograd_fix.analysis.autograd.writes import NO_NAME
 from autograd_fix.analysis.driver.outcome import settled_kind
 from autograd_fix.analysis.fixes import cures, out_of_place
-from autograd_fix.analysis.fixes.cures import Cure
+from autograd_fix.analysis.fixes.cures import Cure, Repair
 from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.rules.cases import Case
 from autograd_fix.analysis.rules.verdicts import Verdict
-from autograd_fix.analysis.state.tape import Fault, How, Save, Write
+from autograd_fix.analysis.state.faults import Fault
+from autograd_fix.analysis.state.tape import How, Save, Write
 from autograd_fix.analysis.state.tensors import Kind
 from autograd_fix.rules import Rule
 
 IsSafe = Callable[[Write], bool]
 """Whether nothing would notice if the site of this write were out of place."""
 UNDER_NO_GRAD = "update the leaf under `torch.no_grad()`"
-_REWRITTEN = {
-    How.AUGMENTED: "assign the result to a new tensor",
-    How.ITEM: "clone the tensor before assigning to it",
-    How.FLAG: "turn `inplace` off",
-    How.METHOD: "use the out-of-place form",
-    How.OUT: "assign the result instead of passing `out=`",
-}
-
-
-@dataclass(frozen=True)
-class Remedy:
-    cures: list[Cure]
-    description: str
-    rebinds: bool = False
-
-
-def rewritten(verdict: Verdict, keep_dtype: bool, is_error: bool = True) -> Remedy | None:
-    found = out_of_place.rewrite(verdict, keep_dtype, is_error) if verdict.site.how in _REWRITTEN else ""
-    return None if isinstance(found, str) else Remedy(found, _REWRITTEN[verdict.site.how], rebinds=True)
 
 
 def choose(
     fault: Fault, verdict: Verdict, same_site: list[Write], keep_dtype: bool, is_safe: IsSafe
-) -> Remedy | None:
+) -> Repair | None:
     """`same_site` are the executions of the site that have this fault."""
     write = fault.write
     assert write is not None
@@ -54,22 +37,22 @@ def choose(
     is_recorded = write.recording or (not write.untracked and not write.target.level)
     if verdict.obstacle() is None and (is_recorded or not fault.saves):
         loop = write.outlived_loop
-        if found := rewritten(verdict, keep_dtype):
+        if found := out_of_place.repair(verdict, keep_dtype):
             return found
         is_saved_before = loop is not None and all(save.node.time < loop.start for save in fault.saves)
         if is_saved_before and (hoisted := out_of_place.before_loop(verdict, write)):
-            return Remedy(hoisted, "clone the tensor once, before the loop", rebinds=True)
+            return Repair(hoisted, "clone the tensor once, before the loop", rebinds=True)
     return protect(fault.saves, write, is_safe)
 
 
-def protect(saves: list[Save], write: Write, is_safe: IsSafe) -> Remedy | None:
+def protect(saves: list[Save], write: Write, is_safe: IsSafe) -> Repair | None:
     found: list[Cure] = []
     for save in saves:
         expression = _protectable(save, write, is_safe)
         if expression is None:
             return None
         found.append(cures.CloneExpression(save.node.spot.module, expression))
-    return Remedy(list(dict.fromkeys(found)), "keep the write, and clone what is saved") if found else None
+    return Repair(list(dict.fromkeys(found)), "keep the write, and clone what is saved") if found else None
 
 
 def _protectable(save: Save, write: Write, is_safe: IsSafe) -> ast.expr | None:
@@ -87,22 +70,22 @@ def _protectable(save: Save, write: Write, is_safe: IsSafe) -> ast.expr | None:
     return expression
 
 
-def _for_leaf(write: Write, verdict: Verdict, faulty: list[Write], keep_dtype: bool) -> Remedy | None:
+def _for_leaf(write: Write, verdict: Verdict, faulty: list[Write], keep_dtype: bool) -> Repair | None:
     base = write.target.base
     assert base.leaf is not None
     made = base.leaf.spot
-    is_learnt = base.is_parameter or base.grad_is_read or bool(write.target.storage.kept)
+    is_learnt = base.is_parameter or base.grad_is_read or bool(write.target.storage.escaped)
     is_filled = write.operand_level and not write.is_update
     if is_filled and not is_learnt and isinstance(made.node, ast.Call) and _is_blank(made.node):
-        return Remedy([cures.CloneExpression(made.module, made.node)], "fill a clone of the leaf")
+        return Repair([cures.CloneExpression(made.module, made.node)], "fill a clone of the leaf")
     if _gradient_should_flow(write):
         if write.obstacle == NO_NAME or verdict.obstacle(ignoring=faulty) is not None:
             return None
         hoisted = out_of_place.before_loop(verdict, write) if write.partial else None
         return (
-            Remedy(hoisted, "clone the leaf before the loop", True)
+            Repair(hoisted, "clone the leaf before the loop", True)
             if hoisted
-            else rewritten(verdict, keep_dtype)
+            else out_of_place.repair(verdict, keep_dtype)
         )
     statement = write.spot.module.around(write.spot.node)[-1].statement
     is_simple = isinstance(statement, ast.AugAssign | ast.Expr) or write.site.how is How.ITEM
@@ -112,7 +95,7 @@ def _for_leaf(write: Write, verdict: Verdict, faulty: list[Write], keep_dtype: b
     )
     if not is_simple or not is_everywhere or (is_filled and write.result_used and not base.is_parameter):
         return None
-    return Remedy([cures.WithoutGrad(write.spot.module, (statement,))], UNDER_NO_GRAD)
+    return Repair([cures.WithoutGrad(write.spot.module, (statement,))], UNDER_NO_GRAD)
 
 
 def _is_blank(made: ast.Call) -> bool:
@@ -143,13 +126,13 @@ def _gradient_should_flow(write: Write) -> bool:
     return not is_own_name or base.is_parameter or (bool(write.operand_level) and not base.grad_is_read)
 
 
-def _for_shared_view(fault: Fault, verdict: Verdict, faulty: list[Write], keep_dtype: bool) -> Remedy | None:
+def _for_shared_view(fault: Fault, verdict: Verdict, faulty: list[Write], keep_dtype: bool) -> Repair | None:
     write = fault.write
     assert write is not None
     restriction = write.target.restriction
     is_expanded = restriction is not None and restriction.op == "expand"
     ignored = [each for each in faulty if is_expanded and each.obstacle != NO_NAME]
-    if verdict.obstacle(ignoring=ignored) is None and (found := rewritten(verdict, keep_dtype)):
+    if verdict.obstacle(ignoring=ignored) is None and (found := out_of_place.repair(verdict, keep_dtype)):
         return found
     made = fault.evidence[0][0]
     expression = made.node
@@ -162,7 +145,7 @@ def _for_shared_view(fault: Fault, verdict: Verdict, faulty: list[Write], keep_d
     cure = cures.IndexInstead(
         made.module, expression, op if op in ("chunk", "split", "unbind") else "iteration"
     )
-    return Remedy([cure], "take plain views, which accept writes") if can_index(cure) else None
+    return Repair([cure], "take plain views, which accept writes") if can_index(cure) else None
 
 
 def can_index(cure: cures.IndexInstead) -> bool:
@@ -178,3 +161,27 @@ def can_index(cure: cures.IndexInstead) -> bool:
         return False
     parts = [node.func.value, *node.args, *(keyword.value for keyword in node.keywords)]
     return all(syntax.is_repeatable(part) and not isinstance(part, ast.Starred) for part in parts)
+
+
+def with_shared_no_grad(
+    found: list[tuple[Case, Repair | None]],
+) -> list[tuple[Case, Repair | None]]:
+    """Updates that follow one another share one `with torch.no_grad():`."""
+    groups: list[list[int]] = []
+    last: ast.stmt | None = None
+    for index, (_, repair) in enumerate(found):
+        if repair is not None and isinstance(cure := repair.cures[0], cures.WithoutGrad):
+            block, place = cure.module.around(cure.statements[0])[-1]
+            if not (place and block[place - 1] is last):
+                groups.append([])
+            groups[-1].append(index)
+            last = cure.statements[0]
+    for group in groups:
+        own = [repair for index in group if (repair := found[index][1])]
+        parts = [cure for repair in own for cure in repair.cures if isinstance(cure, cures.WithoutGrad)]
+        shared = replace(
+            own[0], cures=[replace(parts[0], statements=tuple(cure.statements[0] for cure in parts))]
+        )
+        for index in group:
+            found[index] = found[index][0], shared
+    return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from autograd_fix.analysis.fixes import cures
-from autograd_fix.analysis.fixes.cures import Cure
+from autograd_fix.analysis.fixes.cures import Cure, Repair
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.rules.verdicts import Verdict
 from autograd_fix.analysis.state.tape import How, Write
@@ -14,6 +14,13 @@ from autograd_fix.analysis.state.tensors import Grad
 IN_LOOP = "the tensor outlives the loop, so a rewrite would copy it on every turn"
 OTHER_DTYPE = "the out-of-place op would give another dtype"
 OTHER_LAYOUT = "the out-of-place op would give another memory layout"
+_REWRITTEN = {
+    How.AUGMENTED: "assign the result to a new tensor",
+    How.ITEM: "clone the tensor before assigning to it",
+    How.FLAG: "turn `inplace` off",
+    How.METHOD: "use the out-of-place form",
+    How.OUT: "assign the result instead of passing `out=`",
+}
 NO_TWIN = "the op has no out-of-place form"
 
 
@@ -49,7 +56,7 @@ def rewrite(verdict: Verdict, keep_dtype: bool, is_error: bool = False) -> list[
 
 
 def _has_tensor_operand(writes: list[Write]) -> bool:
-    return any(write.has_operands for write in writes)
+    return any(write.operands for write in writes)
 
 
 def _rewrite_call(verdict: Verdict, target: ast.expr, cast: bool, is_error: bool) -> list[Cure] | str:
@@ -98,3 +105,8 @@ def before_loop(verdict: Verdict, write: Write) -> list[Cure] | None:
     if target.id in syntax.stored_names(loop.spot.node):
         return None
     return [cures.CloneThenAssign(verdict.site.module, loop.spot.node, target)]
+
+
+def repair(verdict: Verdict, keep_dtype: bool, is_error: bool = True) -> Repair | None:
+    found = rewrite(verdict, keep_dtype, is_error) if verdict.site.how in _REWRITTEN else ""
+    return None if isinstance(found, str) else Repair(found, _REWRITTEN[verdict.site.how], rebinds=True)

@@ -69,8 +69,8 @@ def _in_one_function(record: Backward, spoilt: set[Node], time: int, loop: Loop 
         return None
     made = {_statement(node.spot, frame) for node in old}
     newer = sorted((node for node in spoilt if node.time > time), key=lambda node: node.time)
-    turn_start = next((start for each, start in record.loops if each is loop), 0)
-    first_use = next((node.spot for node in newer if node.time > turn_start), record.spot)
+    iteration_start = next((start for each, start in record.loops if each is loop), 0)
+    first_use = next((node.spot for node in newer if node.time > iteration_start), record.spot)
     before = _statement(first_use, frame)
     statements = sorted(filter(None, made), key=syntax.start)
     if before is None or None in made or syntax.start(statements[-1]) >= syntax.start(before):

@@ -7,11 +7,12 @@ import ast
 from autograd_fix import facts
 from autograd_fix.analysis.autograd.writes import NO_NAME
 from autograd_fix.analysis.fixes import cures, out_of_place
-from autograd_fix.analysis.fixes.faulty_writes import UNDER_NO_GRAD, Remedy, rewritten
+from autograd_fix.analysis.fixes.cures import Repair
+from autograd_fix.analysis.fixes.faulty_writes import UNDER_NO_GRAD
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.source_files import Module
+from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.rules.verdicts import Verdict
-from autograd_fix.analysis.state.frames import Located
 from autograd_fix.findings import Place, TracedFault
 from autograd_fix.rules import Rule
 
@@ -29,24 +30,24 @@ def is_at(module: Module, node: Located, place: Place) -> bool:
     return (span.line, span.column) <= (own.line, own.column) < (span.end_line, span.end_column)
 
 
-def remedy_at_write(fault: TracedFault, verdict: Verdict, keep_dtype: bool) -> Remedy | None:
+def repair_at_write(fault: TracedFault, verdict: Verdict, keep_dtype: bool) -> Repair | None:
     write = verdict.writes[0] if verdict.writes else None
     if fault.rule is Rule.UNTRACKED_WRITE:
         return None
     if write is not None and fault.rule is Rule.LEAF_WRITTEN and (write.is_update or not write.result_used):
         statement = write.spot.module.around(write.spot.node)[-1].statement
         if write.flag is None and isinstance(statement, ast.AugAssign | ast.Expr | ast.Assign):
-            return Remedy([cures.WithoutGrad(write.spot.module, (statement,))], UNDER_NO_GRAD)
+            return Repair([cures.WithoutGrad(write.spot.module, (statement,))], UNDER_NO_GRAD)
     if (
         write is not None
         and fault.rule is Rule.LEAF_WRITTEN
         and write.obstacle != NO_NAME
         and not write.on_state
     ):
-        return rewritten(verdict, keep_dtype)  # the write never succeeded, so nothing relies on it
+        return out_of_place.repair(verdict, keep_dtype)  # the write never succeeded, so nothing relies on it
     if verdict.obstacle() is not None or (write is not None and not write.recording and write.flag is None):
         return None
-    found = rewritten(verdict, keep_dtype)
+    found = out_of_place.repair(verdict, keep_dtype)
     if found is None and write is not None and write.outlived_loop is not None:
         loop = write.outlived_loop.spot
         is_saved_in_loop = fault.rule is Rule.SLICE_OVERWRITTEN_IN_LOOP or (
@@ -54,7 +55,7 @@ def remedy_at_write(fault: TracedFault, verdict: Verdict, keep_dtype: bool) -> R
             and loop.node.lineno <= fault.save.line <= syntax.end(loop.node)[0]
         )  # fmt: skip
         if not is_saved_in_loop and (hoisted := out_of_place.before_loop(verdict, write)):
-            return Remedy(hoisted, "clone the tensor once, before the loop")
+            return Repair(hoisted, "clone the tensor once, before the loop")
     return found
 
 
@@ -106,7 +107,7 @@ def expression_at(module: Module, place: Place) -> ast.expr | None:
     return next((node for node in ending if module.span(node) == place.span), ending[-1] if ending else None)
 
 
-def protect(module: Module, fault: TracedFault, written: set[str]) -> Remedy | None:
+def protect(module: Module, fault: TracedFault, written: set[str]) -> Repair | None:
     """Clone the saved result, or the operand that goes by one of the `written` tensor's names."""
     node = None if fault.save is None or fault.save == fault.write else expression_at(module, fault.save)
     if node is None:
@@ -124,7 +125,7 @@ def protect(module: Module, fault: TracedFault, written: set[str]) -> Remedy | N
     elif not _is_one_kept_tensor(module, node):
         return None
     found: list[cures.Cure] = [cures.CloneExpression(module, each) for each in chosen]
-    return Remedy(found, "keep the write, and clone what is saved") if found else None
+    return Repair(found, "keep the write, and clone what is saved") if found else None
 
 
 def _is_one_kept_tensor(module: Module, call: ast.expr) -> bool:

@@ -1,49 +1,39 @@
-"""The project's modules, parsed on demand, and the imports between them."""
+"""The project's modules, parsed on demand."""
 
 from __future__ import annotations
 
 import re
 from collections import OrderedDict
-from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from autograd_fix.analysis.index.source_files import SMALL_FILE, Module
+from autograd_fix.analysis import limits
+from autograd_fix.analysis.index.imports import ImportGraph
+from autograd_fix.analysis.index.leads import Leads
+from autograd_fix.analysis.index.outline import Mark
+from autograd_fix.analysis.index.source_files import Module
 from autograd_fix.project import Project
 from autograd_fix.source.document import SourceError
 
-_MAX_CACHED_LINES = 120_000
-_MAX_IMPORT_HOPS = 4
-_LARGE_HELPER = 6000
-_IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|(?:[^\n\\#;]|\\\n)*)")
-_IMPORT_HEAD = re.compile(r"(?:^|[;:])[ \t]*(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?$")
-_IMPORTED_NAME = re.compile(r"([\w.*]+)(?:\s+as\s+\w+)?")
 _HAS_FLAG = re.compile(r"inplace\W{1,4}True|LU6?\([^()]*True\)")
-_COMMENT = re.compile("#.*")
-_TRAINS = (".backward(", "manual_backward(", "autograd.grad(", "register_forward_")
-
-Import = tuple[int, str, tuple[str, ...]]
-"""The number of leading dots, the module, and the names taken from it."""
 
 
 class Program:
     def __init__(self, project: Project) -> None:
         self.project = project
-        self._modules: OrderedDict[Path, Module] = OrderedDict()
+        self.imports = ImportGraph(project, self.text)
+        self.training = Leads(self, Mark.BACKWARD, Mark.STEP)
+        self.given_losses = Leads(self, Mark.GIVEN_LOSS)
+        self.hooking = Leads(self, Mark.HOOK)
         self.used: set[Path] = set()
         """The modules asked for since this was last emptied."""
+        self._modules: OrderedDict[Path, Module] = OrderedDict()
         self._size = 0
-        self._sizes: dict[Path, int] = {}
+        self._texts: dict[Path, str] = {}
+        self._text_size = 0
+        self._with_token: dict[str, set[Path]] = {}
         self._factories: dict[Path, list[str]] = {}
         self._broken: set[Path] = set()
-        self._located: dict[tuple[Path, int, str], Path | None] = {}
-        self._imports: dict[Path, list[Import]] = {}
-        self._imported: dict[Path, set[Path]] = {}
-        self._taken: dict[Path, dict[str, set[Path]]] = {}
-        self._children: dict[tuple[Path, str], Path | None] = {}
-        self._reach: dict[Path, set[Path]] = {}
-        self._trains: dict[Path, bool] = {}
-        self._importers_by_word: dict[str, list[Path]] | None = None
 
     def module(self, path: Path) -> Module:
         if path not in self._modules:
@@ -64,213 +54,84 @@ class Program:
             return None
 
     def text(self, path: Path) -> str:
-        if path in self._modules:
-            return self._modules[path].code
-        try:
-            return self.project.document(path).text
-        except SourceError:
-            return ""
+        if path not in self._texts:
+            try:
+                text = self.project.document(path).text
+            except SourceError:
+                text = ""
+            if self._text_size > limits.CACHED_TEXT:
+                return text
+            self._texts[path] = text
+            self._text_size += len(text)
+        return self._texts[path]
 
-    def trim(self) -> None:
-        """Drop the trees that were used longest ago. Never call this during a check."""
-        while self._size > _MAX_CACHED_LINES:
-            self.drop(next(iter(self._modules)))
+    def files_with(self, token: str) -> set[Path]:
+        if token not in self._with_token:
+            self._with_token[token] = {path for path in self.project.files() if token in self.text(path)}
+        return self._with_token[token]
 
-    def drop(self, path: Path) -> None:
+    def users(self, path: Path, imported_as: str, name: str) -> Iterator[Path]:
+        """The files that can import something from this one and that mention the name, nearest first."""
+        word = re.compile(re.escape(name) + r"\b")
+        paths = self.imports.importers(path, imported_as)
+        for each in sorted(paths, key=lambda each: _distance(path.parts, each.parts)):
+            if name in (text := self.text(each)) and word.search(text):
+                yield each
+
+    def definitions_mentioning(self, path: Path, names: Iterable[str]) -> list[str]:
+        """The top-level functions and classes whose text has one of the names, found without a parse."""
+        word = re.compile(rf"(?:{'|'.join(map(re.escape, names))})\b")
+        return [name for name, text in _definitions(self.text(path)) if word.search(text)]
+
+    def trim(self) -> set[Path]:
+        """Drop the trees that were used longest ago, and return their files.
+
+        Never call this during a check.
+        """
+        dropped = set()
+        while self._size > limits.CACHED_LINES:
+            dropped.add(path := next(iter(self._modules)))
+            self._drop(path)
+        return dropped
+
+    def _drop(self, path: Path) -> None:
         if path in self._modules:
             module = self._modules.pop(path)
             self._size -= module.size
             vars(module).clear()  # its units refer back to it, and the tree should not wait for the collector
 
     def forget(self, path: Path) -> None:
-        self.drop(path)
+        self._drop(path)
         self._broken.discard(path)
+        self._text_size -= len(self._texts.pop(path, ""))
+        for token, paths in self._with_token.items():
+            paths.add(path) if token in self.text(path) else paths.discard(path)
         self._factories.pop(path, None)
-        trained, before = self._trains.pop(path, None), self._imports.pop(path, None)
-        after = self.imports(path)
-        if trained != self._trains[path]:
-            self.__dict__.pop("training_files", None)
-        if before != after:
-            self._imported.pop(path, None)
-            self._importers_by_word, self._reach = None, {}
-        if "_entries" in self.__dict__ and (path in self._entries) != (path in self.project.files()):
-            del self._entries
-            self.__dict__.pop("_stems", None)
-            self._children = {}
-            self._located, self._imported, self._reach, self._importers_by_word = {}, {}, {}, None
-
-    @cached_property
-    def _entries(self) -> set[Path]:
-        """Every module, and every folder that holds one."""
-        entries = set(self.project.files())
-        for path in self.project.files():
-            while (path := path.parent) not in entries and path != self.project.root:
-                entries.add(path)
-        return entries
-
-    def child(self, folder: Path, name: str) -> Path | None:
-        """The module, the package's `__init__.py` or the bare folder of that name."""
-        if (folder, name) not in self._children:
-            is_known = name in self._stems
-            candidates = (
-                (folder / name / "__init__.py", folder / f"{name}.py", folder / name) if is_known else ()
-            )
-            self._children[folder, name] = next((path for path in candidates if path in self._entries), None)
-        return self._children[folder, name]
-
-    @cached_property
-    def _stems(self) -> set[str]:
-        return {path.name.removesuffix(".py") for path in self._entries}
-
-    def locate(self, importer: Path, level: int, name: str) -> Path | None:
-        """What an import in that file refers to, if it is in the project."""
-        if not level and name.partition(".")[0] not in self._stems:
-            return None
-        key = (importer.parent, level, name)
-        if key not in self._located:
-            found = (
-                self._descend(folder, name) for folder in self._search_path(importer.parent, level, name)
-            )
-            self._located[key] = next(filter(None, found), None)
-        return self._located[key]
-
-    def _search_path(self, folder: Path, level: int, name: str) -> list[Path]:
-        if level:
-            return [folder, *folder.parents][level - 1 : level]
-        if name.partition(".")[0] in ("torch", "numpy", "math", "typing", "functools", "os", "collections"):
-            return []
-        root = self.project.root
-        folders = [each for each in (folder, *folder.parents) if each.is_relative_to(root)]
-        # A module inside a package sees its neighbours only if it is run as a script.
-        return [*sorted(folders, key=lambda each: each / "__init__.py" in self._entries), root / "src"]
-
-    def _descend(self, folder: Path, name: str) -> Path | None:
-        if not name:
-            return folder / "__init__.py" if folder / "__init__.py" in self._entries else folder
-        found = None
-        for part in name.split("."):
-            found = self.child(folder, part)
-            if found is None:
-                return None
-            folder = package_folder(found)
-        return found
-
-    def imports(self, path: Path) -> list[Import]:
-        """A file's imports, found in its text so that it need not be parsed."""
-        if path not in self._imports:
-            text = self.text(path)
-            found: list[Import] = []
-            for match in _IMPORT.finditer(text):
-                head = _IMPORT_HEAD.search(text[text.rfind("\n", 0, match.start()) + 1 : match.start()])
-                if head is None:
-                    continue
-                names = tuple(_IMPORTED_NAME.findall(_COMMENT.sub("", match[1])))
-                if head[1] is None:
-                    found += [(0, name, ("*",)) for name in names]
-                else:
-                    found.append((len(head[1]), head[2], names))
-            self._imports[path], self._sizes[path] = found, text.count("\n")
-            self._trains[path] = _calls_backward(text)
-        return self._imports[path]
-
-    def imported(self, path: Path) -> set[Path]:
-        """The project's files that this one imports."""
-        if path not in self._imported:
-            found = set()
-            for level, module, names in self.imports(path):
-                if (target := self.locate(path, level, module)) is not None:
-                    found.add(target)
-                    if target.suffix != ".py" or target.name == "__init__.py":
-                        found.update(filter(None, (self.child(package_folder(target), n) for n in names)))
-            self._imported[path] = {each for each in found if each.suffix == ".py"}
-        return self._imported[path]
-
-    def importers(self, path: Path, name: str = "") -> list[Path]:
-        """The files that import this one, or that may get `name` from it through a package."""
-        direct = {each for files in self._takers(path).values() for each in files}
-        found = set(direct)
-        if name:
-            packages = {each for each in direct if each.name == "__init__.py"}
-            packages.update(folder / "__init__.py" for folder in path.parents)
-            for takers in map(self._takers, packages & self._entries):
-                found.update(takers.get(name, ()), takers.get("*", ()))
-        return sorted(found - {path}, key=str)
-
-    def _takers(self, path: Path) -> dict[str, set[Path]]:
-        """The files that import from this one, by the name that they take. "*" is the whole module."""
-        if self._importers_by_word is None:
-            self._importers_by_word, self._taken = {}, {}
-            for each in (*self.project.files(), *self.project.notebooks()):
-                for word in _words(self.imports(each)):
-                    self._importers_by_word.setdefault(word, []).append(each)
-        if path not in self._taken:
-            found = self._taken[path] = {}
-            own = package_folder(path).name
-            candidates = set(self._importers_by_word.get(own, ()))
-            if path.name == "__init__.py":
-                candidates.update(
-                    e for e in self._importers_by_word.get("", ()) if str(e).startswith(str(path.parent))
-                )
-            for each in candidates:
-                for level, module, names in self.imports(each):
-                    if module.endswith(own) or not module or own in names or own in module.split("."):
-                        target = self.locate(each, level, module)
-                        is_whole = own in names and target and self.child(package_folder(target), own) == path
-                        is_whole = is_whole or (
-                            names == ("*",) and self.locate(each, level, module.partition(".")[0]) == path
-                        )
-                        for name in names if target == path else ("*",) if is_whole else ():
-                            found.setdefault(name, set()).add(each)
-        return self._taken[path]
-
-    def is_small(self, path: Path) -> bool:
-        self.imports(path)
-        return self._sizes[path] < SMALL_FILE
+        for index in (self.imports, self.training, self.given_losses, self.hooking):
+            index.forget(path)
 
     def flag_factories(self, path: Path) -> list[str]:
         """The top-level functions that spell out an `inplace=True`."""
         if path not in self._factories:
             text = self.text(path)
-            pieces = re.split(r"\n(?=def |class )", text) if "inplace" in text or "LU(" in text else []
-            found = (re.match(r"def (\w+)", piece) for piece in pieces if _HAS_FLAG.search(piece))
-            self._factories[path] = [match[1] for match in found if match]
+            pieces = _definitions(text) if spells_a_flag(text) else ()
+            self._factories[path] = [
+                name for name, piece in pieces if piece[0] == "d" and _HAS_FLAG.search(piece)
+            ]
         return self._factories[path]
 
-    def within_reach(self, script: Path) -> set[Path]:
-        """The files that the programs which use this one may run."""
-        if script not in self._reach:
-            text = self.text(script)
-            # A library's hooking or optimizing helper meets models only through its users, if at all.
-            is_helper = "backward(" not in text.replace("def backward(", "") and len(text) > _LARGE_HELPER
-            users = (
-                [] if is_helper else [each for each in self.importers(script) if each.name != "__init__.py"]
-            )
-            found = newest = {script, *users}
-            for _ in range(_MAX_IMPORT_HOPS):
-                newest = {each for path in newest for each in self.imported(path)} - found
-                found = found | newest
-            self._reach[script] = found
-        return self._reach[script]
 
-    @cached_property
-    def training_files(self) -> list[Path]:
-        """The files that run a backward pass or register a hook."""
-        paths = (*self.project.files(), *self.project.notebooks())
-        for path in paths:
-            self.imports(path)
-        return [path for path in paths if self._trains[path]]
+def _definitions(text: str) -> Iterator[tuple[str, str]]:
+    """The name and the text of each top-level function and class."""
+    for piece in re.split(r"\n(?=def |class )", text):
+        if head := re.match(r"(?:def|class) +(\w+)", piece):
+            yield head[1], piece
 
 
-@lru_cache(maxsize=4096)
-def package_folder(path: Path) -> Path:
-    """The folder in which the submodules of a module would be."""
-    return path.parent if path.name == "__init__.py" else path.with_suffix("") if path.suffix else path
+def _distance(a: tuple[str, ...], b: tuple[str, ...]) -> int:
+    """How many folders up from one file the other is found."""
+    return len(a) - next((index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), 0)
 
 
-def _calls_backward(text: str) -> bool:
-    return any(word in text for word in _TRAINS)
-
-
-def _words(imports: Iterable[Import]) -> set[str]:
-    """The names by which a file can be looked up: modules, and what it takes from them."""
-    return {word for _, module, names in imports for word in (*module.split("."), *names)}
+def spells_a_flag(text: str) -> bool:
+    return ("inplace" in text or "LU" in text) and _HAS_FLAG.search(text) is not None

@@ -11,26 +11,18 @@ from functools import cached_property
 
 from autograd_fix import facts
 from autograd_fix.analysis.index import syntax
-from autograd_fix.analysis.state.frames import Located
+from autograd_fix.analysis.index.effects import Effects
+from autograd_fix.analysis.index.outline import Outline
+from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.findings import Span
 from autograd_fix.source.document import Document
 
 _TORCH_WITHOUT_IMPORT = re.compile(r"(?<![\w.])(torch|nn|F)\.(\w+)")
-WRITE_HINT = re.compile(
-    r"=(?:(?<=[-+*/%&|^]=)|(?<=<<=|>>=))"
-    r"|\][ \t]*(?:,[^=\n]*)?=(?!=)"
-    r"|_(?<=[a-z\d]_)\("
-    r"|inplace(?=\w*\W?\]?\s*(?::[^=\n]*=|[:=,])\s*True)"
-    r"|True(?:(?<=[(,]True)|(?<=[, ] True))\s*[,)]"
-    r"|out[ \t]*=(?<!\wout=)(?!=)"
-    r"|\.(?:step|grad|load_state_dict|all_reduce|all_gather|broadcast|reduce)\w*\("
-    r"|backward\(|_hook\("
-)
-"""Text that may be a write, a flag, a step, a backward or a hook. It errs on the side of a match."""
-SMALL_FILE = 300
 _ARRAY_LIBRARIES = ("numpy", "pandas", "cv2", "scipy")
 _TORCH_IMPORT = re.compile(r"torch(?:(?<=import torch)|(?<=from torch)|(?<=, torch))\b")
 _GLOBAL = re.compile(r"global ([\w, ]+)")
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_NESTED_FUNCTION = re.compile(r"\b(?:def|lambda)\b")
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -50,6 +42,19 @@ class Unit:
             body = (s for s in self.module.tree.body if not isinstance(s, syntax.DEFINITIONS))
             return "\n".join(self.module.text_of(statement) for statement in body)
         return self.module.text_of(self.function)
+
+    @property
+    def body(self) -> list[ast.stmt]:
+        return (self.function or self.module.tree).body
+
+    @property
+    def name(self) -> str:
+        names = [each.name for each in (*self.classes, self.function) if each is not None]
+        return ".".join(names) or "the top level"
+
+    @property
+    def line(self) -> int:
+        return self.function.lineno if self.function else 1
 
 
 @dataclass(frozen=True)
@@ -74,9 +79,11 @@ class Module:
         self._members: dict[ast.ClassDef, Members] = {}
         self._assigned: dict[ast.ClassDef, frozenset[str]] = {}
         self._attributes: dict[ast.AST, set[str]] = {}
+        self._effects: dict[ast.AST, Effects] = {}
         self._names: dict[ast.AST, set[str]] = {}
         for statement in syntax.own_statements(self.tree.body):
             self._note(statement)
+        self._starts = [unit.line for unit in self._units]
 
     def _note(self, statement: ast.stmt) -> None:
         names: list[str] = []
@@ -102,7 +109,7 @@ class Module:
                 yield from self._units_in(inner, (*classes, statement))
 
     def unit_at(self, line: int) -> Unit:
-        index = bisect_right(self._units, line, key=lambda unit: unit.function.lineno if unit.function else 0)
+        index = bisect_right(self._starts, line)
         if index and (function := self._units[index - 1].function) and line <= syntax.end(function)[0]:
             return self._units[index - 1]
         return self._top_level
@@ -120,8 +127,9 @@ class Module:
             if around and not _is_docstring(around[-1].statement):
                 yield match, around
 
-    def may_write(self, node: Located) -> bool:
-        return WRITE_HINT.search(self.text_of(node)) is not None
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline(self)
 
     def around(self, node: Located) -> list[syntax.Position]:
         return syntax.positions(self.tree.body, syntax.start(node))
@@ -192,11 +200,6 @@ class Module:
         """Whether a tensor's method shows a tensor here. Other array libraries have the same methods."""
         return self.uses_torch or self.is_excerpt
 
-    @property
-    def is_small(self) -> bool:
-        """Small files are examined more deeply, as that costs little."""
-        return self.size < SMALL_FILE
-
     @cached_property
     def is_excerpt(self) -> bool:
         """Whether it may be a piece of a longer program, whose other names are out of sight."""
@@ -242,6 +245,15 @@ class Module:
             if names & {"children", "modules", "named_children", "named_modules", "_modules"}:
                 names.add("")
         return self._attributes[method]
+
+    def effects(self, function: FunctionNode) -> Effects:
+        if function not in self._effects:
+            self._effects[function] = Effects(self, function)
+        return self._effects[function]
+
+    def may_wrap(self, decorator: Located) -> bool:
+        """Whether a decorator defines a function that it could return in the place of the one given."""
+        return _NESTED_FUNCTION.search(self.text_of(decorator).partition("\n")[2]) is not None
 
     def names_in(self, node: ast.AST) -> set[str]:
         if node not in self._names:

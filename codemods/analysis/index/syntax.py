@@ -8,10 +8,11 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from autograd_fix.analysis.state.frames import Located
-
+Located = ast.stmt | ast.expr
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_KERNEL_DECORATORS = frozenset({"jit", "njit", "autotune", "heuristics", "vectorize", "guvectorize"})
+METADATA = ("shape", "size", "dtype", "device", "ndim", "dim")
 _SWITCH = re.compile("in_?place", re.IGNORECASE)
 
 
@@ -112,7 +113,7 @@ def loaded_names(node: ast.AST) -> set[str]:
 
 def uses_value_of(node: ast.AST, place: ast.expr) -> bool:
     """Whether the code mentions that name or attribute for more than its shape, dtype or device."""
-    if isinstance(node, ast.Attribute) and node.attr in ("shape", "size", "dtype", "device", "ndim", "dim"):
+    if isinstance(node, ast.Attribute) and node.attr in METADATA:
         return False
     if type(node) is type(place) and ast.unparse(node) == ast.unparse(place):
         return True
@@ -157,3 +158,32 @@ def brief(node: ast.AST, limit: int = 48) -> str:
     """The code, short enough to quote in a message."""
     text = ast.unparse(node)
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def is_kernel(node: ast.AST) -> bool:
+    """Triton and Numba compile the body, where `+=` is not torch's."""
+    return not _KERNEL_DECORATORS.isdisjoint(decorators(node))
+
+
+def is_text(node: ast.expr) -> bool:
+    return isinstance(node, ast.JoinedStr) or (
+        isinstance(node, ast.Constant) and isinstance(node.value, str | bytes)
+    )
+
+
+def targets(statement: ast.Assign | ast.AugAssign) -> Iterator[ast.expr]:
+    """The names, attributes and items that it assigns to."""
+    pending = list(statement.targets) if isinstance(statement, ast.Assign) else [statement.target]
+    for target in pending:
+        if isinstance(target, ast.Tuple | ast.List):
+            pending += target.elts
+        else:
+            yield target
+
+
+def turns_grad_off(statement: ast.AST) -> bool:
+    """A `with` block or a function under `no_grad` or `inference_mode`."""
+    managers = (
+        [last_name(item.context_expr) for item in statement.items] if isinstance(statement, ast.With) else []
+    )
+    return any(name in ("no_grad", "inference_mode") for name in (*managers, *decorators(statement)))

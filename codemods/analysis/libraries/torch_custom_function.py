@@ -4,16 +4,29 @@ from __future__ import annotations
 
 import ast
 
-from autograd_fix.analysis.python import classes, functions
+from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.python import functions, lineage, registry
 from autograd_fix.analysis.state import graph
-from autograd_fix.analysis.state.frames import Located
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.references import keep, tensors_inside
+from autograd_fix.analysis.state.references import escape, tensors_inside
 from autograd_fix.analysis.state.tape import Node
 from autograd_fix.analysis.state.tensors import Data, Grad, Kind
-from autograd_fix.analysis.state.values import NONE, Arguments, Class, Instance, Items, Method, Value, options
+from autograd_fix.analysis.state.values import (
+    NONE,
+    Arguments,
+    Class,
+    External,
+    Function,
+    Instance,
+    Items,
+    Method,
+    Partial,
+    Value,
+    options,
+)
 
-CONTEXT = "autograd.Context"
+FUNCTION, CONTEXT = "autograd.Function", "autograd.Context"
+_APPLY = "torch.autograd.Function.apply"
 _OWN_ATTRIBUTES = ("saved_tensors", "save_for_backward", "mark_dirty", "mark_non_differentiable")
 
 
@@ -26,28 +39,58 @@ def new_context(m: Machine) -> Instance:
     return context
 
 
-def context_method(m: Machine, context: Instance, name: str, arguments: Arguments) -> Value:
-    if name == "save_for_backward" and isinstance(context.children, Items):
-        context.children.entries = [(m.path, value) for value in arguments.values]
-        context.children.rest = arguments.more_values
-    return NONE
+@registry.native(CONTEXT)
+class FunctionContext(registry.Native):
+    def call_method(
+        self, m: Machine, instance: Instance, name: str, arguments: Arguments, at: Located
+    ) -> Value:
+        if name == "save_for_backward" and isinstance(instance.children, Items):
+            instance.children.entries = [(m.path, value) for value in arguments.values]
+            instance.children.rest = arguments.more_values
+        return NONE
 
 
-def apply(
-    m: Machine, cls: Class, arguments: Arguments, at: Located, context: Instance | None = None
-) -> Value:
-    forward, setup = classes.method(m, cls, "forward"), classes.method(m, cls, "setup_context")
+@registry.native(FUNCTION)
+class CustomFunction(registry.Native):
+    def name_of(self, dotted: str) -> str | None:
+        return FUNCTION if dotted.startswith("torch.autograd.") and dotted.endswith("Function") else None
+
+    def class_attribute(self, m: Machine, cls: Class, name: str) -> Value | None:
+        return Partial(External(_APPLY), Arguments([cls])) if name == "apply" else None
+
+    def run_alone(self, m: Machine, cls: Class, method: Function) -> Value | None:
+        at, forward = method.node, lineage.method(m, cls, "forward")
+        if getattr(at, "name", "") not in ("forward", "backward", "setup_context"):
+            return None
+        if forward is None:
+            return NONE
+        takes_context = lineage.method(m, cls, "setup_context") is None
+        inputs: list[Value] = [m.fresh() for _ in forward.node.args.args[takes_context:]]
+        context, start = new_context(m), len(m.tape.writes)
+        _apply(m, cls, Arguments(inputs), at, context)
+        for write in m.tape.writes[start:]:
+            write.deliberate = True
+        return _run_backward(m, cls, context, at)
+
+
+@registry.function(_APPLY)
+def _apply_of_class(m: Machine, arguments: Arguments, at: Located) -> Value:
+    cls = arguments.values[0]
+    assert isinstance(cls, Class)
+    return _apply(m, cls, arguments.tail(), at, new_context(m))
+
+
+def _apply(m: Machine, cls: Class, arguments: Arguments, at: Located, context: Instance) -> Value:
+    forward, setup = lineage.method(m, cls, "forward"), lineage.method(m, cls, "setup_context")
     if forward is None:
         return m.lost()
-    context = context or new_context(m)
     inputs = tensors_inside(m, arguments.everything())
-    recording, m.recording = m.recording, False
-    result = functions.call(m, forward, arguments if setup else arguments.after(context), at, needed=True)
-    if setup is not None:
-        given = Arguments([context, m.sequence(arguments.values, "tuple"), result])
-        functions.call(m, setup, given, at, needed=True)
-    m.recording = recording
-    keep(m, [value for name, value in context.attributes.items() if name not in _OWN_ATTRIBUTES], at)
+    with m.mode.scope(recording=False):
+        result = functions.call(m, forward, arguments if setup else arguments.after(context), at, needed=True)
+        if setup is not None:
+            given = Arguments([context, m.sequence(arguments.values, "tuple"), result])
+            functions.call(m, setup, given, at, needed=True)
+    escape(m, [value for name, value in context.attributes.items() if name not in _OWN_ATTRIBUTES], at)
     node = graph.record(m, inputs, at)
     outputs = tensors_inside(m, [result])
     for _, data in outputs:
@@ -81,12 +124,10 @@ def _save(
             save.by_function, save.is_result, save.is_own = True, is_result, True
 
 
-def run_backward(m: Machine, cls: Class, context: Instance, at: Located) -> Value:
-    backward = classes.method(m, cls, "backward")
+def _run_backward(m: Machine, cls: Class, context: Instance, at: Located) -> Value:
+    backward = lineage.method(m, cls, "backward")
     if backward is None:
         return NONE
     gradients = [m.fresh(Kind.TENSOR, Grad.NO) for _ in backward.node.args.args[1:]]
-    recording, m.recording, m.in_function_backward = m.recording, False, True
-    result = functions.call(m, backward, Arguments([context, *gradients]), at, needed=True)
-    m.recording, m.in_function_backward = recording, False
-    return result
+    with m.mode.scope(recording=False, in_function_backward=True):
+        return functions.call(m, backward, Arguments([context, *gradients]), at, needed=True)

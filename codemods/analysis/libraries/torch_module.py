@@ -1,26 +1,36 @@
-"""The methods that objects inherit from torch: those of modules, optimizers and distributions."""
+"""`nn.Module`: its call, its hooks and the methods that all modules inherit."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
-from autograd_fix import facts
-from autograd_fix.analysis.autograd import backward, op_calls
-from autograd_fix.analysis.libraries import torch_layers
-from autograd_fix.analysis.python import classes, containers, unresolved
+from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.libraries import torch_parameters
+from autograd_fix.analysis.python import (
+    classes,
+    containers,
+    functions,
+    lineage,
+    objects,
+    registry,
+    unresolved,
+)
+from autograd_fix.analysis.python.iteration import iterations, pairs
+from autograd_fix.analysis.python.names import as_setting
 from autograd_fix.analysis.state import graph, views
-from autograd_fix.analysis.state.frames import Located
+from autograd_fix.analysis.state.guards import Unknown
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import make_state
 from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
 from autograd_fix.analysis.state.values import (
     NONE,
     Arguments,
-    Choice,
     Const,
-    Holder,
     Instance,
     Items,
+    Method,
     Scalar,
     Table,
     Value,
@@ -28,53 +38,151 @@ from autograd_fix.analysis.state.values import (
     options,
 )
 
+Handler = Callable[[Machine, Instance, Arguments, Located], Value]
+_METHODS: dict[str, Handler] = {}
+_RETURN_THE_MODULE = ("train", "eval", "type", "share_memory", *objects.MOVES)
+_PRE_HOOK, _HOOK = "register_forward_pre_hook", "register_forward_hook"
+_HOOK_AND_ITS_HELPERS = 2
+H = TypeVar("H", bound=Handler)
 
-def call(m: Machine, instance: Instance, name: str, arguments: Arguments, at: Located) -> Value:
-    if name == "__init__":
-        torch_layers.initialise(m, instance, arguments, at)
-        return NONE
-    if instance.native == torch_layers.OPTIMIZER:
-        return backward.optimizer_method(m, instance, name, arguments, at)
-    if not instance.is_module:
-        return _distribution_method(m, instance, name, arguments, at)
-    if name == "forward":
-        return torch_layers.forward(m, instance, arguments, at)
-    if name == "__call__":
-        return m.call(m.attribute(instance, "forward", at), arguments, at)
-    if name.startswith("register_") or name == "add_module":
-        return _register(m, instance, name, arguments)
-    if name.endswith(("parameters", "buffers", "modules", "children")):
-        return _listing(m, instance, name, at)
-    if name == "get_submodule":
-        return submodule(m, instance, arguments.get(0, "target"), at)
-    if name in ("state_dict", "load_state_dict", "zero_grad", "requires_grad_"):
-        return on_weights(m, instance, name, arguments, at)
-    if name == "apply" and arguments.values and m.plan.trains:
-        for module in list(modules(m, instance)):
-            m.call(arguments.values[0], Arguments([module]), at)
-    elif name in torch_layers.CONTAINER_METHODS:
-        if isinstance(instance.children, Table):
-            return containers.table_method(m, instance.children, name, arguments, at)
-        if instance.children is not None:
-            result = containers.items_method(m, instance.children, name, arguments, at)
-            return instance if result is NONE else result
+
+def method(*names: str) -> Callable[[H], H]:
+    """A method that modules have unless the project's class defines it."""
+
+    def register(handler: H) -> H:
+        _METHODS.update(dict.fromkeys(names, handler))
+        return handler
+
+    return register
+
+
+@registry.native("nn.Module")
+class Module(registry.Native):
+    def name_of(self, dotted: str) -> str | None:
+        last = dotted.rpartition(".")[2]
+        if dotted == "torch.jit.ScriptModule":
+            return "nn.Module"
+        return f"nn.{last}" if dotted.startswith("torch.nn.") and last[0].isupper() else None
+
+    def attribute(self, m: Machine, instance: Instance, name: str, at: Located) -> Value | None:
+        children = instance.children
+        if name in _METHODS or name == "forward" or (children is not None and name in containers.METHODS):
+            return Method(instance, name)
+        if isinstance(children, Table) and name in children.entries:
+            return children.entries[name]
+        if name == "training":
+            return as_setting(Const(True))
+        return _by_name(m, instance, at) if name == "_modules" else None
+
+    def call_method(
+        self, m: Machine, instance: Instance, name: str, arguments: Arguments, at: Located
+    ) -> Value:
+        if name == "forward":
+            return self.forward(m, instance, arguments, at)
+        if name in _METHODS or instance.children is None:
+            return _METHODS[name](m, instance, arguments, at)
+        result = containers.call_method(m, instance.children, name, arguments, at)
+        return instance if result is NONE and isinstance(instance.children, Items) else result
+
+    def call(self, m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
+        inputs = m.sequence(arguments.values, "tuple") if instance.hooks else NONE
+        _run_hooks(m, instance, _PRE_HOOK, [instance, inputs], at)
+        if own := lineage.method(m, instance.cls, "forward"):
+            result = functions.call(m, own, arguments.after(instance), at)
+        else:
+            result = self.forward(m, instance, arguments, at)
+        return _run_hooks(m, instance, _HOOK, [instance, inputs, result], at)
+
+    def forward(self, m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
+        """The `forward` that the library defines."""
+        return classes.call_unseen(m, instance, arguments, at)
+
+
+def _run_hooks(m: Machine, instance: Instance, kind: str, values: list[Value], at: Located) -> Value:
+    if not instance.hooks:
+        return values[-1]
+    path = m.path
+    hooks = [
+        (m.guards.both(path, guard), hook) for registered, guard, hook in instance.hooks if registered == kind
+    ]
+    for hook in m.paths.visit(hooks):
+        if isinstance(hook, Data):
+            unresolved.call_escaping(m, Arguments(values[1:]), at)
+            continue
+        m.frame.allowance += _HOOK_AND_ITS_HELPERS
+        given = m.call(hook, Arguments(list(values)), at)
+        m.frame.allowance -= _HOOK_AND_ITS_HELPERS
+        given = m.each(given, lambda option: values[-1] if option is NONE else option)
+        values[-1] = m.overlay(values[-1], given, path)
+    return values[-1]
+
+
+def children_in_order(m: Machine, instance: Instance, at: Located) -> Items:
+    children = instance.children
+    if isinstance(children, Table):
+        return pairs(m, children, lambda _, value: value, at)
+    return children or m.sequence([])
+
+
+def submodule(m: Machine, instance: Instance, target: Value | None, at: Located) -> Value:
+    name = constant(target)
+    if not isinstance(name, str):
+        found = list(torch_parameters.modules(m, instance))
+        return m.join(zip(m.guards.one_of(len(found), Unknown.GUESS), found, strict=True))
+    value: Value = instance
+    for part in name.split("."):
+        if part.isdigit() and isinstance(value, Instance) and value.children is not None:
+            value = containers.item_at(m, children_in_order(m, value, at), Const(int(part)), at)
+        else:
+            value = m.attribute(value, part, at)
+    return value
+
+
+def _by_name(m: Machine, instance: Instance, at: Located) -> Table:
+    if isinstance(instance.children, Table):
+        return instance.children
+    table = Table(m.path)
+    for child in m.paths.visit(iterations(m, children_in_order(m, instance, at), at).items):
+        containers.put_value(m, table, Scalar(), child)
+    for name, value in instance.attributes.items() if instance.children is None else ():
+        if value.watched or any(isinstance(option, Instance | Data) for option in options(value)):
+            table.put(name, value)
+    return table
+
+
+@method(*_RETURN_THE_MODULE)
+def _return_self(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
     return instance
 
 
-def _register(m: Machine, instance: Instance, name: str, arguments: Arguments) -> Value:
-    if name.endswith("hook"):
-        m.has_hooks = True
-        instance.hooks += ((name, m.path, arguments.get(0, "hook") or NONE),)
-        return m.fresh()
-    key = constant(arguments.get(0, "name"))
-    value = (
-        arguments.values[1] if len(arguments.values) > 1 else next(iter(arguments.keywords.values()), NONE)
-    )
-    key = key if isinstance(key, str) else f"#{m.tick()}"
-    if name == "register_buffer":
-        make_state(m, [value])
-        instance.buffers += (key,)
-    elif isinstance(instance.children, Items):
+@method("__call__")
+def _call(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
+    return m.call(m.attribute(instance, "forward", at), arguments, at)
+
+
+@method("get_submodule")
+def _get_submodule(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
+    return submodule(m, instance, arguments.get(0, "target"), at)
+
+
+@method("apply")
+def _apply(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
+    if arguments.values and m.plan.follows_models:
+        for module in list(torch_parameters.modules(m, instance)):
+            m.call(arguments.values[0], Arguments([module]), at)
+    return instance
+
+
+def _register_hook(kind: str, m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
+    m.tape.hooks.append(m.spot(at))
+    instance.hooks += ((kind, m.path, arguments.get(0, "hook") or NONE),)
+    return m.fresh()
+
+
+@method("register_parameter", "add_module", "register_module")
+def _register(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
+    key, value = _named(m, arguments)
+    if isinstance(instance.children, Items):
         containers.append(m, instance.children, value)
     elif isinstance(instance.children, Table):
         containers.put_value(m, instance.children, Const(key), value)
@@ -82,169 +190,73 @@ def _register(m: Machine, instance: Instance, name: str, arguments: Arguments) -
     return NONE
 
 
-def _held(instance: Instance) -> Iterator[Value]:
-    """Its attributes and children, in any alternative."""
-    children = instance.children
-    values = list(instance.attributes.values())
-    if children is not None:
-        values += (
-            children.entries.values() if isinstance(children, Table) else [v for _, v in children.entries]
-        )
-    return (option for value in values for option in options(value))
+@method("register_buffer")
+def _register_buffer(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
+    key, value = _named(m, arguments)
+    make_state(m, [value])
+    for _, data in m.tensors(value):
+        data.base.is_buffer = True
+    instance.buffers += (key,)
+    instance.put(key, m.overlay(instance.attributes.get(key), value, instance.born))
+    return NONE
 
 
-def _children(instance: Instance) -> list[Instance]:
-    return list(
-        dict.fromkeys(each for each in _held(instance) if isinstance(each, Instance) and each.is_module)
-    )
+def _named(m: Machine, arguments: Arguments) -> tuple[str, Value]:
+    key = constant(arguments.get(0, "name"))
+    given = (value for name, value in arguments.keywords.items() if name != "name")
+    return key if isinstance(key, str) else f"#{m.tape.tick()}", arguments.get(1) or next(given, NONE)
 
 
-def modules(m: Machine, instance: Instance) -> Iterator[Instance]:
-    seen, pending = set(), [instance]
-    while pending:
-        module = pending.pop()
-        if module not in seen:
-            seen.add(module)
-            if m.plan.trains and m.steps < m.plan.budget:
-                classes.build(m, module)
-            yield module
-            pending += _children(module)[::-1]
-
-
-def presumed_weights(m: Machine, model: Data, at: Located) -> Data:
-    """One tensor for all the parameters of a model that is out of sight. They may be frozen."""
-    if model.weights is None:
-        model.weights = graph.parameter(m, at, Grad.MAYBE)
-    return model.weights
-
-
-def parameters(m: Machine, owner: Value, at: Located) -> list[Data]:
-    if isinstance(owner, Data):
-        return [presumed_weights(m, owner, at)]
-    if not isinstance(owner, Instance) or not m.plan.trains:
-        return [graph.parameter(m, at, Grad.MAYBE)]
-    found: list[Data] = []
-    for module in modules(m, owner):
-        torch_layers.weights(m, module, at)
-        for value in _held(module):
-            if isinstance(value, Data) and value.base.is_parameter and not value.is_view:
-                found.append(value)
-            elif (
-                isinstance(value, Data)
-                and value.kind is Kind.UNKNOWN
-                and value.storage.origin is not Origin.ARGUMENT
-            ):
-                found.append(presumed_weights(m, value, at))
-    return list(dict.fromkeys(found))
-
-
-def buffers(m: Machine, owner: Value) -> list[Value]:
-    if not isinstance(owner, Instance):
-        return []
-    return [module.attributes[name] for module in modules(m, owner) for name in module.buffers]
-
-
-def has_buffers(m: Machine, instance: Instance) -> bool:
-    kinds = (torch_layers.layer_type(module) for module in modules(m, instance))
-    return bool(buffers(m, instance)) or any(kind is not None and kind.has_buffers for kind in kinds)
-
-
-def _listing(m: Machine, instance: Instance, name: str, at: Located) -> Items:
+def _listing(name: str, m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
     found: list[Value]
-    if name.endswith("children") and instance.children is not None:
-        ordered = torch_layers.children_of(m, instance, at)
-        if name == "children" and isinstance(ordered, Items):
-            return ordered
+    if name == "children" and instance.children is not None:
+        return children_in_order(m, instance, at)
     if name.endswith("parameters"):
-        found = [*parameters(m, instance, at)]
+        found = [*torch_parameters.parameters(m, instance, at)]
     elif name.endswith("buffers"):
-        found = buffers(m, instance)
+        found = torch_parameters.buffers(m, instance)
     else:
-        found = [*(modules(m, instance) if name.endswith("modules") else _children(instance))]
-    return listed(m, found, name.startswith("named_"))
+        found = [
+            *(
+                torch_parameters.modules(m, instance)
+                if name.endswith("modules")
+                else torch_parameters.children(instance)
+            )
+        ]
+    return torch_parameters.listed(m, found, name.startswith("named_"))
 
 
-def listed(m: Machine, found: list[Value], is_named: bool) -> Items:
-    items = m.sequence(m.sequence([Scalar(), value], "tuple") if is_named else value for value in found)
-    items.exact = False
-    return items
+@method("state_dict")
+def _state_dict(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
+    state = Table(m.path)
+    if m.plan.follows_models:
+        for value in (*torch_parameters.parameters(m, instance, at), *torch_parameters.buffers(m, instance)):
+            state.put(
+                Scalar(), m.each(value, lambda data: views.detached(data) if isinstance(data, Data) else data)
+            )
+    if not state.entries:
+        state.rest = m.fresh(Kind.CONTAINER, Grad.NO, Origin.STATE)
+    return state
 
 
-def submodule(m: Machine, instance: Instance, target: Value | None, at: Located) -> Value:
-    name = constant(target)
-    if not isinstance(name, str):
-        found = list(modules(m, instance))
-        return m.join(zip(m.guards.one_of(len(found), guess=True), found, strict=True))
-    value: Value = instance
-    for part in name.split("."):
-        if part.isdigit() and isinstance(value, Instance) and value.children is not None:
-            value = torch_layers.sliced(m, value, Const(int(part)), at)
-        else:
-            value = m.attribute(value, part, at)
-    return value
+@method("zero_grad")
+def _zero_grad(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
+    for data in torch_parameters.parameters(m, instance, at):
+        data.base.has_grad = False
+    return instance
 
 
-def on_weights(m: Machine, owner: Value, name: str, arguments: Arguments, at: Located) -> Value:
-    """Methods that go over all parameters, of a module in sight or not."""
-    found = parameters(m, owner, at)
-    if name == "state_dict":
-        state = Table(m.path)
-        for value in (*found, *buffers(m, owner)) if m.plan.trains else ():
-            state.put(Scalar(), m.each(value, lambda d: views.detached(d) if isinstance(d, Data) else d))
-        if not state.entries:
-            state.rest = m.fresh(Kind.CONTAINER, Grad.NO, Origin.STATE)
-        return state
-    if name == "load_state_dict":
-        unresolved.look_at(m, arguments.everything(), at)
-        backward.update(m, found, "load_state_dict", at)
-        return NONE
-    for data in found:
-        if name == "zero_grad":
-            data.base.has_grad = False
-        else:
-            graph.set_requires_grad(m, data, constant(arguments.get(0, "requires_grad") or Const(True)), at)
-    return owner
+@method("requires_grad_")
+def _requires_grad(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
+    for data in torch_parameters.parameters(m, instance, at):
+        graph.set_requires_grad(m, data, constant(arguments.get(0, "requires_grad") or Const(True)), at)
+    return instance
 
 
-def _distribution_method(
-    m: Machine, instance: Instance, name: str, arguments: Arguments, at: Located
-) -> Value:
-    found = facts.distribution((instance.native or "").partition(".")[2])
-    given = instance.children
-    if found is None or name not in found.methods or not isinstance(given, Table):
-        result = unresolved.call(m, None, arguments.after(given or NONE), at)
-        return views.detached(result) if name == "sample" and isinstance(result, Data) else result
-    bound = Arguments(keywords={str(key): value for key, value in given.entries.items()})
-    if name == "log_prob" and (value := arguments.get(0, "value")):
-        bound.keywords["value"] = value
-        bound.nodes = {"value": arguments.nodes[0]} if 0 in arguments.nodes else {}
-    return op_calls.compute(m, op_calls.prepare(m, name, found.methods[name], bound, at))
-
-
-def copied(m: Machine, value: Value, at: Located, copies: dict[Value, Value]) -> Value:
-    """`copy.deepcopy`."""
-    if value in copies:
-        return copies[value]
-    if isinstance(value, Choice):
-        return Choice([(guard, copied(m, option, at, copies)) for guard, option in value.options])
-    if isinstance(value, Data):
-        new = copies[value] = m.fresh(value.kind, min(value.grad, Grad.MAYBE))
-        new.dtype, new.flag, new.hot, new.in_module = value.dtype, value.flag, value.hot, value.in_module
-        new.storage.sources = value.storage.sources
-        if value.base.leaf is not None:
-            graph.make_leaf(m, new, at, value.grad).base.is_parameter = value.base.is_parameter
-            new.storage.origin = value.storage.origin
-        return new
-    if not isinstance(value, Holder):
-        return value
-    holder = copies[value] = object.__new__(type(value))
-    holder.__dict__.update(value.__dict__, owners=())
-    if isinstance(holder, Items):
-        holder.entries = [(guard, copied(m, item, at, copies)) for guard, item in holder.entries]
-    elif isinstance(holder, Table):
-        holder.entries = {key: copied(m, item, at, copies) for key, item in holder.entries.items()}
-    elif isinstance(holder, Instance):
-        holder.attributes = {name: copied(m, item, at, copies) for name, item in holder.attributes.items()}
-        children = None if holder.children is None else copied(m, holder.children, at, copies)
-        holder.children = children if isinstance(children, Items | Table) else None
-    return holder
+_METHODS["load_state_dict"] = torch_parameters.load_state
+_METHODS |= {kind: partial(_register_hook, kind) for kind in (_PRE_HOOK, _HOOK)}
+_METHODS |= {
+    prefix + name: partial(_listing, prefix + name)
+    for name in ("parameters", "buffers", "modules", "children")
+    for prefix in ("", "named_")
+}

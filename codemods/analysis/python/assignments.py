@@ -7,16 +7,26 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from autograd_fix import facts
+from autograd_fix.analysis import limits
 from autograd_fix.analysis.autograd import op_calls
 from autograd_fix.analysis.autograd.op_binding import operand
-from autograd_fix.analysis.autograd.writes import NO_NAME, Effect, note_possible, overwrite, site_of
+from autograd_fix.analysis.autograd.writes import NO_NAME, note_possible, overwrite, write_at
 from autograd_fix.analysis.index import syntax
-from autograd_fix.analysis.libraries import torch_layers, torch_tensor
-from autograd_fix.analysis.python import classes, containers, functions, indexing, names, operators
-from autograd_fix.analysis.python.iteration import collected, turns, unpack
+from autograd_fix.analysis.python import (
+    classes,
+    containers,
+    functions,
+    indexing,
+    lineage,
+    names,
+    objects,
+    operators,
+    registry,
+)
+from autograd_fix.analysis.python.iteration import collected, iterations, unpack
 from autograd_fix.analysis.state import graph
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.references import keep, read_all
+from autograd_fix.analysis.state.references import escape, read_all
 from autograd_fix.analysis.state.tape import How, Write
 from autograd_fix.analysis.state.tensors import Data, Kind
 from autograd_fix.analysis.state.values import (
@@ -33,7 +43,6 @@ from autograd_fix.analysis.state.values import (
 UNKNOWN_OWNER = "nothing shows whether it is a tensor or a container"
 SHARED_STATEMENT = "the statement assigns to several targets"
 SIDE_EFFECT = "the index has a side effect that a rewrite would move"
-_MAX_NAMES = 6
 
 
 @dataclass
@@ -72,7 +81,7 @@ def locate(m: Machine, node: ast.expr) -> Place:
 
 def assign(m: Machine, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name):
-        if type(value) is Data and len(value.base.names) < _MAX_NAMES:
+        if type(value) is Data and len(value.base.names) < limits.ALIAS_NAMES:
             value.base.names += ((target.id, m.spot(target)),)
         if m.frame.function is None and m.frame.module.document.kind == "notebook":
             _assign_in_notebook(m, target, value)
@@ -91,7 +100,7 @@ def _assign_in_notebook(m: Machine, target: ast.Name, value: Value) -> None:
     if old is not None and statement is not None and target.id not in syntax.loaded_names(statement):
         read_all(m, [old], target)
     if target.id in m.frame.module.document.opaque_names:
-        keep(m, [value], target)
+        escape(m, [value], target)
 
 
 def _assign_several(m: Machine, target: ast.Tuple | ast.List, value: Value) -> None:
@@ -100,7 +109,7 @@ def _assign_several(m: Machine, target: ast.Tuple | ast.List, value: Value) -> N
         for part, item in zip(target.elts, unpack(m, value, len(target.elts), target), strict=True):
             assign(m, part, item)
         return
-    items = collected(m, turns(m, value, target))
+    items = collected(m, iterations(m, value, target))
     for number, part in enumerate(target.elts):
         position = number if number <= stars[0] else number - len(target.elts)
         if isinstance(part, ast.Starred):
@@ -115,13 +124,13 @@ def set_attribute(m: Machine, owner: Value, node: ast.Attribute, value: Value) -
         if isinstance(option, Instance):
             classes.build(m, option)
             if option.cls is not None and classes.intercepts(m, option.cls, node.attr):
-                keep(m, [value], node)
-            torch_layers.note_child(m, option, node.attr, value)
+                escape(m, [value], node)
+            registry.behaviour(option.native).note_attribute(m, option, node.attr, value)
             option.put(node.attr, m.overlay(option.attributes.get(node.attr), value, option.born))
         elif isinstance(option, Data):
-            torch_tensor.set_attribute(m, option, node.attr, value, node)
+            objects.set_attribute(m, option, node.attr, value, node)
         else:
-            keep(m, [value], node)
+            escape(m, [value], node)
         return option
 
     m.each(owner, put)
@@ -135,8 +144,8 @@ def _set_item(m: Machine, owner: Place, index: Value, node: ast.Subscript, value
             _store_out_of_sight(m, option, index, node, value)
             return option
         if isinstance(m.frame.statement, ast.Assign):
-            m.other_kinds.setdefault(m.frame.statement, set()).add(Kind.CONTAINER)
-        own = classes.method(m, option.cls, "__setitem__") if isinstance(option, Instance) else None
+            m.sites.note_kind(m.frame.statement, Kind.CONTAINER)
+        own = lineage.method(m, option.cls, "__setitem__") if isinstance(option, Instance) else None
         holder = option.children if isinstance(option, Instance) and own is None else option
         if own is not None:
             functions.call(m, own, Arguments([option, index, value]), node, needed=True)
@@ -145,7 +154,7 @@ def _set_item(m: Machine, owner: Place, index: Value, node: ast.Subscript, value
         elif isinstance(holder, Table):
             containers.put_value(m, holder, index, value)
         else:
-            keep(m, [value], node)
+            escape(m, [value], node)
         return option
 
     _rebind(m, owner, m.each(owner.value, put))
@@ -177,7 +186,7 @@ def _rebind(m: Machine, place: Place, written: Value) -> None:
         if not isinstance(old, Data):
             return old
         new = old.twin()
-        new.born, new.produced_by = m.clock, writes[0]
+        new.born, new.produced_by = m.tape.clock, writes[0]
         return new
 
     holder.put(written if holder is place else m.each(holder.value, renewed))
@@ -188,21 +197,16 @@ def _store_out_of_sight(m: Machine, owner: Data, index: Value, node: ast.Subscri
     if indexing.is_text(index):
         owner.show(Kind.CONTAINER)
     if statement is not None and owner.kind is Kind.UNKNOWN:
-        m.undecided.append((node, owner.base))
+        m.sites.undecided.append((node, owner.base))
         if not isinstance(statement, ast.AugAssign):
-            effect = Effect(
-                site_of(m, statement, How.ITEM),
-                statement,
-                "setitem",
-                node.value,
-                operand(m, value, None).tensors,
-            )
-            effect.partial, effect.uncertain, effect.obstacle = True, True, UNKNOWN_OWNER
-            note_possible(m, owner, effect)
+            write = write_at(m, statement, How.ITEM, "setitem", node.value)
+            write.operands = operand(m, value, None).tensors
+            write.partial, write.uncertain, write.obstacle = True, True, UNKNOWN_OWNER
+            note_possible(m, owner, write)
     elif statement is not None and not isinstance(statement, ast.AugAssign):
-        m.other_kinds.setdefault(statement, set()).add(Kind.CONTAINER)
+        m.sites.note_kind(statement, Kind.CONTAINER)
     read_all(m, [owner, index], node)
-    keep(m, [value], node)
+    escape(m, [value], node)
     if owner.attributes is None:
         owner.attributes = {}
     owner.attributes[indexing.memo_key(index)] = value
@@ -213,54 +217,51 @@ def _write_item(
 ) -> Value:
     statement, holder = m.frame.statement, _holder(owner)
     assert statement is not None
-    reads_target = any(m.value_times[0] < time < m.value_times[1] for time in data.storage.reads)
+    reads_target = any(m.frame.value_times[0] < time < m.frame.value_times[1] for time in data.storage.reads)
     index, value = operand(m, given[0], node.slice), operand(m, given[1], None)
     read_all(m, [data, *given], statement)
-    effect = Effect(
-        site_of(m, statement, How.ITEM), statement, "setitem", holder.node, value.tensors, partial=True
-    )
+    write = write_at(m, statement, How.ITEM, "setitem", holder.node)
+    write.operands, write.partial = value.tensors, True
     if not data.untracked:
-        effect.node = graph.record(m, [(m.path, data), *value.tensors], statement)
-    if effect.node is not None:
+        write.node = graph.record(m, [(m.path, data), *value.tensors], statement)
+    if write.node is not None:
         for guard, part in index.tensors:
             if part.kind is Kind.TENSOR:
                 graph.save(
-                    effect.node,
+                    write.node,
                     guard,
                     part,
                     "the item assignment",
-                    effect.node.level,
+                    write.node.level,
                     op_calls.expression_for(index, part),
                 )
     is_alone = isinstance(statement, ast.AugAssign) or (
         isinstance(statement, ast.Assign) and statement.targets == [node]
     )
     if holder.put is None or not syntax.is_repeatable(holder.node):
-        effect.obstacle = NO_NAME
+        write.obstacle = NO_NAME
     elif not is_alone:
-        effect.obstacle = SHARED_STATEMENT
+        write.obstacle = SHARED_STATEMENT
     if isinstance(statement, ast.Assign | ast.AugAssign):
         reads_target = reads_target or syntax.uses_value_of(statement.value, holder.node)
         if reads_target and isinstance(statement, ast.AugAssign) and not syntax.is_repeatable(node):
-            effect.obstacle = effect.obstacle or SIDE_EFFECT
-    result = overwrite(m, data, effect)
-    if isinstance(result, Data) and result.produced_by is not None:
-        result.produced_by.reads_target = reads_target
-    return result
+            write.obstacle = write.obstacle or SIDE_EFFECT
+    write.reads_target = reads_target
+    return overwrite(m, data, write)
 
 
 def augmented(m: Machine, statement: ast.AugAssign) -> None:
     place = locate(m, statement.target)
-    since = m.tick()
+    since = m.tape.tick()
     value = m.evaluate(statement.value)
-    m.value_times = since, m.tick()
+    m.frame.value_times = since, m.tape.tick()
     owner, target = place.owner, statement.target
     if owner is not None and place.index is not None and isinstance(target, ast.Subscript):
         tensors = [data for _, data in m.tensors(owner.value)]
         if any(indexing.is_array(m, data, place.index, target) for data in tensors):
             _set_item(m, owner, place.index, target, _item_operation(m, statement, place.value, value))
             return
-        m.undecided += [(target, data.base) for data in tensors]
+        m.sites.undecided += [(target, data.base) for data in tensors]
     result = m.each(place.value, lambda option: _augment(m, statement, place, option, value))
     if isinstance(target, ast.Name):
         names.store(m, target.id, result)
@@ -300,20 +301,20 @@ def _augment(m: Machine, statement: ast.AugAssign, place: Place, target: Value, 
         is_plain = isinstance(target, Scalar | Const) or (
             isinstance(target, Data) and target.kind is Kind.NUMBER
         )
-        m.other_kinds.setdefault(statement, set()).add(Kind.NUMBER if is_plain else Kind.CONTAINER)
+        m.sites.note_kind(statement, Kind.NUMBER if is_plain else Kind.CONTAINER)
         return _augment_other(m, statement, arguments)
     call = op_calls.prepare(m, name, op, arguments, statement)
-    effect = op_calls.effect_of(m, call, How.AUGMENTED)
-    effect.is_arithmetic = not isinstance(
+    write = op_calls.write_of(m, call, How.AUGMENTED)
+    write.arithmetic = not isinstance(
         statement.op, ast.Add | ast.Sub | ast.Mult | ast.BitOr | ast.BitAnd | ast.BitXor
     )
-    effect.is_arithmetic |= _shows_arithmetic(statement, value)
+    write.arithmetic |= _shows_arithmetic(statement, value)
     if not isinstance(statement.target, ast.Name) and (
         place.put is None or not syntax.is_repeatable(place.node)
     ):
         is_item = isinstance(statement.target, ast.Subscript) and place.put is None
-        effect.obstacle = UNKNOWN_OWNER if is_item else NO_NAME
-    result = op_calls.in_place(m, call, effect, call.form.saves)
+        write.obstacle = UNKNOWN_OWNER if is_item else NO_NAME
+    result = op_calls.in_place(m, call, write, call.form.saves)
     if isinstance(result, Data) and any(data.kind is Kind.TENSOR for _, data in m.tensors(value)):
         result.base.operands += tuple(data.base for _, data in m.tensors(value))
     return result
@@ -341,7 +342,7 @@ def _augment_other(m: Machine, statement: ast.AugAssign, arguments: Arguments) -
         containers.update(m, target, value, statement)
         return target
     if isinstance(target, Data) and target.kind is Kind.CONTAINER:
-        keep(m, [value], statement)
+        escape(m, [value], statement)
         return target
     return operators.binary(m, statement.op, arguments, statement)
 

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import ast
+import sys
+from collections.abc import Callable
+from functools import partial
 
-from autograd_fix.analysis.autograd import backward, grad_modes
 from autograd_fix.analysis.index import syntax
-from autograd_fix.analysis.libraries import (
-    torch_custom_function,
-    torch_functions,
-    torch_layers,
-    torch_module,
-    torch_tensor,
+from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.python import (
+    classes,
+    containers,
+    functions,
+    lineage,
+    names,
+    objects,
+    registry,
+    unresolved,
 )
-from autograd_fix.analysis.python import classes, containers, functions, names, unresolved
-from autograd_fix.analysis.python.iteration import turns
-from autograd_fix.analysis.state.frames import Located
+from autograd_fix.analysis.python.iteration import iterations
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.tensors import Data, Origin
+from autograd_fix.analysis.state.references import tensors_inside
+from autograd_fix.analysis.state.tensors import Data, Kind, Origin
 from autograd_fix.analysis.state.values import (
     MISSING,
     NONE,
@@ -48,25 +53,28 @@ def evaluate_call(m: Machine, node: ast.Call) -> Value:
     owner = m.evaluate(func.value)
     if not isinstance(owner, Data | Choice | Items | Table | Scalar | Const):
         callee = attribute(m, owner, func.attr, func)
-        is_plain = (
-            m.constructing and isinstance(callee, External) and torch_layers.ignores_arguments(callee.name)
-        )
-        return call(m, callee, Arguments() if is_plain else _arguments(m, node), node)
+        if m.mode.constructing and isinstance(callee, External):
+            name = registry.native_name(callee.name)
+            return call(m, callee, _arguments(m, node, partial(registry.behaviour(name).ignores, name)), node)
+        return call(m, callee, _arguments(m, node), node)
     arguments = _arguments(m, node)
     if all(type(option) is Data for option in options(owner)):
-        return torch_tensor.call(m, owner, func.attr, arguments, node)
+        return objects.call(m, owner, func.attr, arguments, node)
     if isinstance(owner, Choice) and any(type(option) is Data for option in options(owner)):
         # `None` and a starting `0` have no such method, so the program does not get here with them.
         owner = m.join((guard, option) for guard, option in owner.options if not isinstance(option, Const))
         if all(type(option) is Data for option in options(owner)):
-            return torch_tensor.call(m, owner, func.attr, arguments, node)
+            return objects.call(m, owner, func.attr, arguments, node)
     return m.each(owner, lambda option: _call_method(m, option, func.attr, arguments, node))
 
 
-def _arguments(m: Machine, node: ast.Call) -> Arguments:
+def _arguments(m: Machine, node: ast.Call, ignores: Callable[[int | str], bool] | None = None) -> Arguments:
     arguments = Arguments()
     for expression in node.args:
         is_starred = isinstance(expression, ast.Starred)
+        if ignores and not is_starred and arguments.more_values is None and ignores(len(arguments.values)):
+            arguments.values.append(Scalar())
+            continue
         value = m.evaluate(expression.value if isinstance(expression, ast.Starred) else expression)
         if is_starred or arguments.more_values is not None:
             _spread(m, arguments, value if is_starred else m.sequence([value]), expression)
@@ -76,7 +84,7 @@ def _arguments(m: Machine, node: ast.Call) -> Arguments:
     for keyword in node.keywords:
         if keyword.arg is None:
             _spread_keywords(m, arguments, m.evaluate(keyword.value), node)
-        else:
+        elif not (ignores and ignores(keyword.arg)):
             is_flag = syntax.is_true(keyword.value) and syntax.is_switch_name(keyword.arg)
             arguments.keywords[keyword.arg] = m.flag(keyword.value) if is_flag else m.evaluate(keyword.value)
             arguments.nodes[keyword.arg] = keyword.value
@@ -94,7 +102,7 @@ def _spread(m: Machine, arguments: Arguments, value: Value, at: Located) -> None
         return
     more = m.sequence([])
     for part in (arguments.more_values, value):
-        for guard, item in turns(m, part, at).items:
+        for guard, item in iterations(m, part, at).items:
             more.add(guard, item)
     more.exact, arguments.more_values = False, more
 
@@ -107,7 +115,7 @@ def _spread_keywords(m: Machine, arguments: Arguments, value: Value, at: Located
     for key, item in table.entries.items():
         item = m.narrow(item)
         if not isinstance(key, str):
-            arguments.more_keywords = unresolved.entangle(m, Arguments([item]), at)
+            arguments.more_keywords = unresolved.call_escaping(m, Arguments([item]), at)
         elif item is not MISSING:
             arguments.keywords[key] = item
     arguments.more_keywords = table.rest or arguments.more_keywords
@@ -115,15 +123,13 @@ def _spread_keywords(m: Machine, arguments: Arguments, value: Value, at: Located
 
 def _call_method(m: Machine, receiver: Value, name: str, arguments: Arguments, at: Located) -> Value:
     if isinstance(receiver, Data):
-        return torch_tensor.call(m, receiver, name, arguments, at)
-    if isinstance(receiver, Items):
-        return containers.items_method(m, receiver, name, arguments, at)
-    if isinstance(receiver, Table):
-        return containers.table_method(m, receiver, name, arguments, at)
+        return objects.call(m, receiver, name, arguments, at)
+    if isinstance(receiver, Items | Table):
+        return containers.call_method(m, receiver, name, arguments, at)
     if isinstance(receiver, Scalar | Const):
         unresolved.look_at(m, arguments.everything(), at)
         if name in ("append", "extend"):
-            unresolved.entangle(m, arguments, at)
+            unresolved.call_escaping(m, arguments, at)
         is_lower = (
             isinstance(receiver, Const) and isinstance(receiver.value, str) and receiver.value.islower()
         )
@@ -133,7 +139,7 @@ def _call_method(m: Machine, receiver: Value, name: str, arguments: Arguments, a
 
 def call(m: Machine, callee: Value, arguments: Arguments, at: Located) -> Value:
     if isinstance(callee, External):
-        return torch_functions.call(m, callee, arguments, at)
+        return _call_external(m, callee.name, arguments, at)
     if isinstance(callee, Instance):
         return classes.call_instance(m, callee, arguments, at)
     if isinstance(callee, Partial):
@@ -167,32 +173,30 @@ def _merged(bound: Arguments, given: Arguments) -> Arguments:
     return merged
 
 
+def _call_external(m: Machine, name: str, arguments: Arguments, at: Located) -> Value:
+    if name in registry.FUNCTIONS:
+        return registry.FUNCTIONS[name][0](m, arguments, at)
+    library = name.partition(".")[0]
+    for handler in registry.PACKAGES.get(library, []) + registry.PACKAGES.get("*", []):
+        if (result := handler(m, name, arguments, at)) is not None:
+            return result
+    if name.rpartition(".")[2][:1].isupper():
+        given = tensors_inside(m, arguments.everything())
+        may_keep = any(data.kind is Kind.TENSOR and not data.base.is_parameter for _, data in given)
+    else:
+        may_keep = library == name or library in sys.stdlib_module_names
+    return unresolved.call_escaping(m, arguments, at) if may_keep else unresolved.call(m, None, arguments, at)
+
+
 def _call_native(m: Machine, method: Method, arguments: Arguments, at: Located) -> Value:
     receiver = method.receiver
-    if isinstance(receiver, Class):
-        return torch_custom_function.apply(m, receiver, arguments, at)
     if not isinstance(receiver, Instance):
         return _call_method(m, receiver, method.name, arguments, at)
-    if receiver.native == torch_custom_function.CONTEXT:
-        return torch_custom_function.context_method(m, receiver, method.name, arguments)
-    if method.name == "manual_backward":
-        return backward.backward(m, arguments.get(0, "loss") or NONE, arguments.tail(), at)
-    if method.name == "optimizers":
-        return _configured_optimizers(m, receiver, at)
-    return torch_module.call(m, receiver, method.name, arguments, at)
-
-
-def _configured_optimizers(m: Machine, module: Instance, at: Located) -> Value:
-    """Lightning's `self.optimizers()`."""
-    configure = classes.method(m, module.cls, "configure_optimizers")
-    if configure is not None and "#optimizers" not in module.attributes:
-        found = functions.call(m, configure, Arguments([module]), at, needed=True)
-        if isinstance(found, Items) and found.entries and isinstance(found.entries[0][1], Items):
-            found = found.entries[0][1]
-        if isinstance(found, Items) and len(found.entries) == 1:
-            found = found.entries[0][1]
-        module.attributes["#optimizers"] = found
-    return module.attributes.get("#optimizers") or m.fresh(origin=Origin.STATE)
+    native = registry.behaviour(receiver.native)
+    if method.name == "__init__":
+        native.initialise(m, receiver, arguments, at)
+        return NONE
+    return native.call_method(m, receiver, method.name, arguments, at)
 
 
 def _call_in_mode(m: Machine, mode: Mode, arguments: Arguments, at: Located) -> Value:
@@ -201,11 +205,9 @@ def _call_in_mode(m: Machine, mode: Mode, arguments: Arguments, at: Located) -> 
         return Partial(mode, Arguments(arguments.values[:1], {"#bound": NONE}))
     rest = arguments.tail()
     rest.keywords = {name: value for name, value in rest.keywords.items() if name != "#bound"}
-    saved = m.recording, m.autocast
-    grad_modes.enter(m, mode)
-    result = call(m, arguments.get(0) or NONE, rest, at)
-    m.recording, m.autocast = saved
-    return result
+    with m.mode.scope():
+        m.mode.enter(mode)
+        return call(m, arguments.get(0) or NONE, rest, at)
 
 
 def attribute(m: Machine, owner: Value, name: str, at: Located) -> Value:
@@ -214,7 +216,7 @@ def attribute(m: Machine, owner: Value, name: str, at: Located) -> Value:
     if isinstance(owner, External | Namespace):
         return names.member(m, owner, name)
     if isinstance(owner, Data):
-        return torch_tensor.attribute(m, owner, name, at)
+        return objects.attribute(m, owner, name, at)
     if isinstance(owner, Choice):
         return m.each(owner.without_none(), lambda option: attribute(m, option, name, at))
     if isinstance(owner, Class):
@@ -231,22 +233,22 @@ def attribute(m: Machine, owner: Value, name: str, at: Located) -> Value:
 
 
 def _of_class(m: Machine, cls: Class, name: str, at: Located) -> Value:
-    found = classes.find(m, cls, name)
+    found = lineage.find(m, cls, name)
     if found is not None:
         return classes.member(m, cls, found, at)
-    if name == "apply" and cls.native == torch_layers.FUNCTION:
-        return Method(cls, name)
+    if inherited := registry.behaviour(cls.native).class_attribute(m, cls, name):
+        return inherited
     return Scalar() if name.startswith("__") else m.fresh(origin=Origin.STATE)
 
 
 def _of_super(m: Machine, parent: Super, name: str, at: Located) -> Value:
     instance = parent.instance
     cls = instance.cls if isinstance(instance, Instance) else instance
-    found = classes.find(m, cls, name, parent.after) if isinstance(cls, Class) else None
+    found = lineage.find(m, cls, name, parent.after) if isinstance(cls, Class) else None
     if found is not None:
         return classes.member(m, instance, found, at)
-    if isinstance(instance, Instance) and (instance.native or "").startswith(torch_layers.NATIVE_PREFIXES):
-        inherited = torch_layers.attribute(m, instance, name, at)
+    if isinstance(instance, Instance) and (native := registry.behaviour(instance.native)).has_constructor:
+        inherited = Method(instance, name) if name == "__init__" else native.attribute(m, instance, name, at)
         if inherited is not None:
             return inherited
     return m.fresh(origin=Origin.STATE)

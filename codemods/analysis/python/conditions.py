@@ -1,4 +1,4 @@
-"""Turns the program's tests into guards."""
+"""Iterations the program's tests into guards."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from autograd_fix.analysis.index import syntax
-from autograd_fix.analysis.state.frames import Located
-from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard
+from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard, Unknown
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import read
 from autograd_fix.analysis.state.tensors import Data, Kind
@@ -18,6 +18,7 @@ from autograd_fix.analysis.state.values import (
     Choice,
     Const,
     Flag,
+    Index,
     Instance,
     Items,
     Scalar,
@@ -26,7 +27,6 @@ from autograd_fix.analysis.state.values import (
     Value,
 )
 
-_MAX_EQUALITIES = 3
 _ORDERINGS: dict[type[ast.cmpop], Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
     ast.Lt: operator.lt,
@@ -41,20 +41,17 @@ def test(m: Machine, node: ast.expr) -> Guard:
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
         return m.guards.without(m.path, test(m, node.operand))
     if isinstance(node, ast.BoolOp):
-        path, settled = m.path, NEVER
-        for operand in node.values:
-            if m.path:
-                holds = m.branch(test(m, operand))
-                if isinstance(node.op, ast.And):
-                    m.path = holds
-                else:
-                    settled, m.path = m.guards.either(settled, holds), m.guards.without(m.path, holds)
-        holds, m.path = m.path if isinstance(node.op, ast.And) else settled, path
-        return holds
+        path, is_and = m.path, isinstance(node.op, ast.And)
+        with m.paths.only(path):
+            for operand in node.values:
+                if m.path:
+                    holds = m.paths.branch(test(m, operand))
+                    m.paths.restrict(holds if is_and else m.guards.negate(holds))
+            return m.path if is_and else m.guards.without(path, m.path)
     value = m.evaluate(node)
     holds = truth(m, value, node)
     if holds and holds != m.path and syntax.is_switch_name(syntax.last_name(node) or _string_argument(node)):
-        m.excused.append(holds)
+        m.paths.mark_deliberate(holds)
     return holds
 
 
@@ -68,13 +65,14 @@ def _string_argument(node: ast.expr) -> str:
 
 def where(m: Machine, value: Value, question: Callable[[Value], Guard]) -> Guard:
     """The running paths on which the answer is yes for what the value is there."""
-    if type(value) is not Choice:
+    value = m.narrow(value)
+    if not isinstance(value, Choice):
         return m.guards.both(m.path, question(value))
     holds = NEVER
     for guard, option in m.alternatives(value):
         holds = m.guards.either(holds, m.guards.both(guard, question(option)))
         if m.guards.is_intricate(holds, m.path):
-            return m.guards.both(m.path, m.guards.decision())
+            return m.guards.both(m.path, m.guards.decision(Unknown.WIDENED))
     return holds
 
 
@@ -103,17 +101,18 @@ def truth(m: Machine, value: Value, node: Located) -> Guard:
             isinstance(option, Instance) and option.children
         ):
             return ALWAYS
-        return m.decide(("true", id(option)), option)
+        return m.paths.decide(("true", id(option)), option)
 
     return where(m, value, is_true)
 
 
 def known(m: Machine, answer: bool, key: object, *about: Value) -> Guard:
     """An answer that the code shows. If it rests on a setting, the other answer is explored too."""
-    if not any(isinstance(value, Const) and value.soft for value in about):
+    if not any(isinstance(value, Const) and value.is_setting for value in about):
         return ALWAYS if answer else NEVER
-    decision = m.decide(key, about)
-    m.assumed = m.guards.both(m.assumed, decision if answer else m.guards.negate(decision))
+    decision = m.paths.decide(key, about)
+    holds = decision if answer else m.guards.negate(decision)
+    m.paths.assume(holds) if any(isinstance(value, Index) for value in about) else m.paths.note_setting(holds)
     return decision
 
 
@@ -136,25 +135,16 @@ def _compare(m: Machine, op: ast.cmpop, a: Value, b: Value) -> Guard:
         try:
             return known(m, _ORDERINGS[kind](a.value, b.value), key, a, b)
         except TypeError:
-            return m.decide(key, (a, b))
+            return m.paths.decide(key, (a, b))
     if kind is ast.Eq:
         if a is b:
             return ALWAYS
         for one, other in ((a, b), (b, a)):
-            if isinstance(one, Const) and not one.soft and _is_never(other, one):
+            if isinstance(one, Const) and not one.is_setting and _is_never(other, one):
                 return NEVER
-            if type(one) is Const and not one.soft and one.value is not None and key not in m.decisions:
-                _exclude_others(m, other, m.decide(key, (a, b)))
-    return m.decide(key, (a, b))
-
-
-def _exclude_others(m: Machine, value: Value, is_equal: Guard) -> None:
-    """A value equals one constant at most. Only errors need to know."""
-    others = m.equalities.setdefault(value, [])
-    if len(others) < _MAX_EQUALITIES and not m.guards.is_intricate(m.assumed):
-        for other in others:
-            m.assumed = m.guards.without(m.assumed, m.guards.both(other, is_equal))
-        others.append(is_equal)
+            if type(one) is Const and not one.is_setting and one.value is not None:
+                return m.paths.decide_equality(key, other, one)
+    return m.paths.decide(key, (a, b))
 
 
 def _is_never(value: Value, constant: Const) -> bool:
@@ -165,11 +155,11 @@ def _is_never(value: Value, constant: Const) -> bool:
 
 
 def identity(value: Value) -> object:
-    return repr(value.value) if isinstance(value, Const) and not value.soft else id(value)
+    return repr(value.value) if isinstance(value, Const) and not value.is_setting else id(value)
 
 
 def _contains(m: Machine, container: Value, item: Value) -> Guard:
-    if isinstance(item, Const) and not item.soft:
+    if isinstance(item, Const) and not item.is_setting:
         if isinstance(container, Table) and not any(isinstance(key, Value) for key in container.entries):
             present = where(m, container.entries.get(item.value, MISSING), lambda v: int(v is not MISSING))
             return present if container.rest is None else m.guards.either(present, m.guards.decision())
@@ -182,4 +172,4 @@ def _contains(m: Machine, container: Value, item: Value) -> Guard:
             container.show(Kind.CONTAINER)
         return m.guards.decision()
     size = len(container.entries) if isinstance(container, Items | Table) else 0
-    return m.decide((ast.In, identity(item), id(container), size), (item, container))
+    return m.paths.decide((ast.In, identity(item), id(container), size), (item, container))

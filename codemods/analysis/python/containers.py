@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from autograd_fix.analysis import limits
 from autograd_fix.analysis.index import syntax
-from autograd_fix.analysis.python.iteration import any_item, collected, pairs, turns, unpack
+from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.python.iteration import any_item, collected, iterations, pairs, unpack
 from autograd_fix.analysis.state import views
-from autograd_fix.analysis.state.frames import Located
-from autograd_fix.analysis.state.guards import NEVER, Guard
+from autograd_fix.analysis.state.guards import NEVER, Guard, Unknown
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.references import keep
+from autograd_fix.analysis.state.references import escape, lose_track
 from autograd_fix.analysis.state.tensors import Data, Kind
 from autograd_fix.analysis.state.values import (
     MISSING,
@@ -25,8 +26,8 @@ from autograd_fix.analysis.state.values import (
     options,
 )
 
-_MAX_PICKS = 20
-_MAX_GUESSES = 4
+METHODS = frozenset({"append", "extend", "insert", "pop", "update", "items", "values", "keys", "get"})
+"""Those that a container of another class is taken to have too."""
 
 
 class Slice(Scalar):
@@ -43,12 +44,16 @@ def _is_unconditional(m: Machine, holder: Holder) -> bool:
 
 
 def append(m: Machine, items: Items, value: Value, guard: Guard | None = None) -> None:
-    items.exact &= _is_unconditional(m, items) and items.rest is None and not m.is_inexact(items.since)
-    items.add(m.path if guard is None else guard, value)
+    items.exact &= _is_unconditional(m, items) and items.rest is None and not m.stack.is_inexact(items.since)
+    if len(items.entries) < limits.ITEMS:
+        items.add(m.path if guard is None else guard, value)
+    else:
+        lose_track(m, value)
+        items.exact, items.rest = False, items.rest or m.lost()
 
 
 def extend(m: Machine, items: Items, iterable: Value, at: Located) -> None:
-    found = turns(m, iterable, at)
+    found = iterations(m, iterable, at)
     for guard, value in found.items:
         append(m, items, value, guard)
     items.exact &= found.exact
@@ -56,14 +61,14 @@ def extend(m: Machine, items: Items, iterable: Value, at: Located) -> None:
 
 def _unfollowed(m: Machine, holder: Holder) -> Data:
     data = m.fresh()
-    data.storage.sources = holder.unfollowed
+    data.storage.returned_by = holder.unfollowed
     return data
 
 
 def _picks(m: Machine, items: Items, index: Value) -> list[tuple[Guard, int]]:
     """Which entry an index takes, by path."""
     count, position = len(items.entries), constant(index)
-    if isinstance(position, int) and not (isinstance(index, Const) and index.soft):
+    if isinstance(position, int) and not (isinstance(index, Const) and index.is_setting):
         if items.exact and (items.rest is None or 0 <= position < count):
             return [(m.path, position % count)] if -count <= position < count else []
         if position in (0, -1) and items.rest is None:
@@ -74,16 +79,14 @@ def _picks(m: Machine, items: Items, index: Value) -> list[tuple[Guard, int]]:
             return picks
     if not count:
         return []
-    key = (items, key_of(index), count)
-    if key not in m.picks:
-        m.picks[key] = m.guards.one_of(count, guess=True)
-    return [(m.guards.both(m.path, guard), number) for number, guard in enumerate(m.picks[key])]
+    guards = m.paths.pick((items, key_of(index)), count, Unknown.GUESS)
+    return [(m.guards.both(m.path, guard), number) for number, guard in enumerate(guards)]
 
 
 def item_at(m: Machine, items: Items, index: Value, at: Located) -> Value:
     if isinstance(index, Slice):
         return _slice(m, items, index)
-    is_long = len(items.entries) > _MAX_PICKS and not isinstance(index, Const)
+    is_long = len(items.entries) > limits.INDEXED_CONSTANTS and not isinstance(index, Const)
     if is_long and all(isinstance(item, Const | Scalar) for _, item in items.entries):
         return Scalar()
     found = [(guard, items.entries[number][1]) for guard, number in _picks(m, items, index) if guard]
@@ -112,7 +115,7 @@ def _slice(m: Machine, items: Items, index: Slice) -> Items:
         entries, result.exact = items.entries[:: -1 if bounds[2] else 1], False
     else:
         entries = [
-            (m.guards.both(guard, m.guards.decision(guess=True)), item) for guard, item in items.entries
+            (m.guards.both(guard, m.guards.decision(Unknown.GUESS)), item) for guard, item in items.entries
         ]
         result.exact = False
     for guard, item in entries:
@@ -123,7 +126,7 @@ def _slice(m: Machine, items: Items, index: Slice) -> Items:
 def put_item(m: Machine, items: Items, index: Value, value: Value, at: Located) -> None:
     if isinstance(index, Slice):
         if all(bound is NONE for bound in index.bounds):
-            new = turns(m, value, at)
+            new = iterations(m, value, at)
             clear(m, items)
             items.exact = False
             value = collected(m, new)
@@ -131,7 +134,7 @@ def put_item(m: Machine, items: Items, index: Value, value: Value, at: Located) 
         items.exact = False
         return
     picks = _picks(m, items, index)
-    for number in m.visit(picks):
+    for number in m.paths.visit(picks):
         guard, old = items.entries[number]
         items.entries[number] = (guard, m.overlay(old, value, items.born))
     items.adopt(value)
@@ -173,7 +176,7 @@ def items_method(m: Machine, items: Items, name: str, arguments: Arguments, at: 
     elif name in ("index", "count"):
         return Scalar()
     else:
-        result = collected(m, turns(m, items, at), items.type_name)
+        result = collected(m, iterations(m, items, at), items.type_name)
         for value in arguments.everything():
             append(m, result, value)
             result.exact = False
@@ -182,8 +185,8 @@ def items_method(m: Machine, items: Items, name: str, arguments: Arguments, at: 
 
 
 def _pop(m: Machine, items: Items, index: Value, at: Located) -> Value:
-    """From a list whose length is unknown nothing is taken out: any turn may find any item."""
-    if not (items.exact and isinstance(index, Const) and _is_unconditional(m, items)) or m.is_inexact(
+    """From a list whose length is unknown nothing is taken out: any iteration may find any item."""
+    if not (items.exact and isinstance(index, Const) and _is_unconditional(m, items)) or m.stack.is_inexact(
         items.since
     ):
         items.exact = False
@@ -214,9 +217,9 @@ def value_at(m: Machine, table: Table, key: Value, default: Value | None, at: Lo
         ]
         others = [option for value in others for option in options(value) if option is not MISSING]
         if (
-            len(others) > _MAX_GUESSES
-            and not m.plan.trains
-            and not any(each.hot or each.holds_data for each in others)
+            len(others) > limits.GUESSED_VALUES
+            and not m.plan.follows_models
+            and not any(each.watched or each.holds_data for each in others)
         ):
             others = [Scalar() if all(isinstance(each, Const | Scalar) for each in others) else m.lost()]
         if isinstance(table.rest, Data):
@@ -225,34 +228,34 @@ def value_at(m: Machine, table: Table, key: Value, default: Value | None, at: Lo
             others.append(default)
         if not others:
             others.append(_unfollowed(m, table) if table.unfollowed else m.lost())
-        memo = (table, wanted, len(others))
-        if memo not in m.picks:
-            m.picks[memo] = m.guards.one_of(len(others), guess=default is None or len(others) > 2)
-        found += [
-            (m.guards.both(absent, guard), other) for guard, other in zip(m.picks[memo], others, strict=True)
-        ]
+        is_lookup = isinstance(wanted, Value) and not any(isinstance(each, Value) for each in table.entries)
+        kind = Unknown.SETTING if is_lookup else Unknown.GUESS
+        picks = m.paths.pick(
+            (table, wanted), len(others), kind if default is None or len(others) > 2 else Unknown.CHOICE
+        )
+        found += [(m.guards.both(absent, guard), other) for guard, other in zip(picks, others, strict=True)]
     return found[0][1] if len(found) == 1 else m.join(found)
 
 
 def put_value(m: Machine, table: Table, key: Value, value: Value) -> None:
     wanted = key_of(key)
     if isinstance(key, Data) and key.kind is Kind.TENSOR and m.frame.statement is not None:
-        keep(m, [key], m.frame.statement)  # tensors are hashed by identity
+        escape(m, [key], m.frame.statement)  # tensors are hashed by identity
     table.put(wanted, m.overlay(table.entries.get(wanted, MISSING), value, table.born))
 
 
 def update(m: Machine, table: Table, source: Value, at: Located) -> None:
-    for option in m.visit(m.alternatives(source)):
+    for option in m.paths.visit(m.alternatives(source)):
         if isinstance(option, Data):
             table.rest = option
         elif isinstance(option, Table):
             table.rest, table.unfollowed = option.rest or table.rest, table.unfollowed + option.unfollowed
             for key, value in list(option.entries.items()):
-                for present in m.visit(m.alternatives(value)):
+                for present in m.paths.visit(m.alternatives(value)):
                     if present is not MISSING:
                         put_value(m, table, key if isinstance(key, Value) else Const(key), present)
         elif not isinstance(option, Const):
-            for pair in m.visit(turns(m, option, at).items):
+            for pair in m.paths.visit(iterations(m, option, at).items):
                 put_value(m, table, *unpack(m, pair, 2, at))
 
 
@@ -293,7 +296,7 @@ def fill(m: Machine, table: Table, arguments: Arguments, at: Located) -> Table:
 
 
 def delete(m: Machine, owner: Value, index: Value) -> None:
-    for option in m.visit(m.alternatives(owner)):
+    for option in m.paths.visit(m.alternatives(owner)):
         holder = option.children if isinstance(option, Instance) else option
         if isinstance(holder, Table):
             put_value(m, holder, index, MISSING)
@@ -306,6 +309,18 @@ def delete(m: Machine, owner: Value, index: Value) -> None:
 def thin_out(m: Machine, items: Items) -> None:
     """Some of its items are gone, and we cannot tell which."""
     items.entries = [
-        (m.guards.both(guard, m.guards.decision(guess=True)), item) for guard, item in items.entries
+        (m.guards.both(guard, m.guards.decision(Unknown.GUESS)), item) for guard, item in items.entries
     ]
     items.exact = False
+
+
+def entry(m: Machine, holder: Items | Table, index: Value, at: Located) -> Value:
+    return (
+        value_at(m, holder, index, None, at) if isinstance(holder, Table) else item_at(m, holder, index, at)
+    )
+
+
+def call_method(m: Machine, holder: Items | Table, name: str, arguments: Arguments, at: Located) -> Value:
+    if isinstance(holder, Table):
+        return table_method(m, holder, name, arguments, at)
+    return items_method(m, holder, name, arguments, at)

@@ -6,11 +6,12 @@ import ast
 import copy
 
 from autograd_fix.analysis.index import syntax
-from autograd_fix.analysis.python.names import module_frame
+from autograd_fix.analysis.state.frames import Frame
 from autograd_fix.analysis.state.guards import ALWAYS
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.values import Arguments, Function, Value
 
+_DECORATOR_AND_ITS_FACTORY = 2
 PLAIN = frozenset({
     "staticmethod", "classmethod", "property", "abstractmethod", "wraps", "no_grad", "inference_mode",
     "enable_grad", "autocast", "script", "compile", "contextmanager", "ignore", "unused", "export",
@@ -18,7 +19,7 @@ PLAIN = frozenset({
 
 
 def wrapper_of(m: Machine, function: Function) -> Value | None:
-    """What the function's name is really bound to, if a decorator in a small file wraps it."""
+    """What the function's name is really bound to, if one of the project's decorators wraps it."""
     node = function.node
     if (
         isinstance(node, ast.Lambda)
@@ -27,21 +28,26 @@ def wrapper_of(m: Machine, function: Function) -> Value | None:
         or PLAIN.issuperset(syntax.decorators(node))
     ):
         return None
-    frame = module_frame(m, function.module)
+    frame = m.stack.module_frame(function.module)
     # As a global, what the wrapper holds on to counts as state.
     name = f"#{node.name}:{node.lineno}"
     if name not in frame.variables:
         frame.variables[name] = value = bare = copy.copy(function)
         bare.is_bare = True
-        saved = m.frame, m.path, m.loops, frame.allowance
-        m.frame, m.path, m.loops, frame.allowance = frame, ALWAYS, [], 2
-        for decorator in reversed(node.decorator_list):
-            head = decorator.func if isinstance(decorator, ast.Call) else decorator
-            found = m.evaluate(head) if syntax.dotted(head) and syntax.last_name(head) not in PLAIN else None
-            if isinstance(found, Function) and found.module.is_small:
-                wrapped = m.call(m.evaluate(decorator), Arguments([value]), decorator)
-                value = wrapped if isinstance(wrapped, Function) else value
-        m.frame, m.path, m.loops, frame.allowance = saved
+        scope = Frame(function.module, ALWAYS)
+        scope.closure, scope.allowance = frame, _DECORATOR_AND_ITS_FACTORY
+        with m.stack.enter(scope, in_loops=False), m.paths.only(ALWAYS):
+            for decorator in reversed(node.decorator_list):
+                value = _applied(m, decorator, value)
         frame.variables[name] = value
     wrapper = frame.variables[name]
     return None if isinstance(wrapper, Function) and wrapper.node is node else wrapper
+
+
+def _applied(m: Machine, decorator: ast.expr, function: Function) -> Function:
+    head = decorator.func if isinstance(decorator, ast.Call) else decorator
+    found = m.evaluate(head) if syntax.dotted(head) and syntax.last_name(head) not in PLAIN else None
+    if not isinstance(found, Function) or not found.module.may_wrap(found.node):
+        return function
+    wrapped = m.call(m.evaluate(decorator), Arguments([function]), decorator)
+    return wrapped if isinstance(wrapped, Function) else function

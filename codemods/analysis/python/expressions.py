@@ -7,18 +7,19 @@ from collections.abc import Callable
 from typing import Any
 
 from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index.source_files import FunctionNode
 from autograd_fix.analysis.python import calls, conditions, containers, indexing, names, operators, unresolved
-from autograd_fix.analysis.python.iteration import run_loop, turns
+from autograd_fix.analysis.python.iteration import iterations, run_loop
 from autograd_fix.analysis.state.frames import Frame
 from autograd_fix.analysis.state.guards import NEVER, Guard
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.references import keep
+from autograd_fix.analysis.state.references import escape
 from autograd_fix.analysis.state.values import (
     NONE,
     Arguments,
     Const,
     Function,
-    FunctionNode,
+    Index,
     Mode,
     Scalar,
     Table,
@@ -33,19 +34,21 @@ def branches(
     m: Machine, test: ast.expr, when_true: Callable[[], None], when_false: Callable[[], None], has_else: bool
 ) -> None:
     """Run both arms of a condition. Afterwards the paths that are left of each are running."""
-    frame, path, writes = m.frame, m.path, len(m.writes)
+    frame, path, writes = m.frame, m.path, len(m.tape.writes)
     outer_switch, frame.switch = frame.switch, None
-    holds = m.branch(conditions.test(m, test))
+    holds = m.paths.branch(conditions.test(m, test))
     flag, frame.switch = frame.switch, frame.switch or outer_switch
-    m.path, recording = holds, m.recording
-    if holds:
-        when_true()
-    m.recording = recording if holds != path else m.recording
-    left, m.path = m.path, m.guards.without(path, holds)
-    if m.path:
-        when_false()
-    m.recording = recording if holds else m.recording
-    m.resume(m.guards.either(left, m.path), path)
+    if holds in (NEVER, path):
+        when_true() if holds else when_false()
+    else:
+        fails, recording = m.guards.without(path, holds), m.mode.recording
+        # A mode that is switched on some paths only is not kept.
+        left_true = m.paths.run(holds, when_true)
+        m.mode.set_recording(recording)
+        left_false = m.paths.run(fails, when_false)
+        m.mode.set_recording(recording)
+        if (left_true, left_false) != (holds, fails):
+            m.resume(m.guards.either(left_true, left_false))
     # After `if not inplace: x = x.clone()`, what follows is what the flag switches.
     is_guard_clause = isinstance(test, ast.UnaryOp) and not has_else
     if flag is None or not is_guard_clause:
@@ -53,9 +56,9 @@ def branches(
     if (
         flag is not None
         and not is_guard_clause
-        and not any(write.flag is flag for write in m.writes[writes:])
+        and not any(write.flag is flag for write in m.tape.writes[writes:])
     ):
-        m.flag_obstacles[flag.node] = CHOOSES
+        m.sites.keep_on(flag, CHOOSES)
 
 
 def _conditional(m: Machine, node: ast.IfExp) -> Value:
@@ -71,18 +74,19 @@ def _conditional(m: Machine, node: ast.IfExp) -> Value:
 
 
 def _boolean(m: Machine, node: ast.BoolOp) -> Value:
-    path, switch, results = m.path, m.frame.switch, []
-    for operand in node.values[:-1]:
-        value = m.evaluate(operand)
-        holds = conditions.truth(m, value, operand)
-        fails = m.guards.without(m.path, holds)
-        stops, m.path = (fails, holds) if isinstance(node.op, ast.And) else (holds, fails)
-        results.append((stops, value))
-        if not m.path:
-            break
-    else:
-        results.append((m.path, m.evaluate(node.values[-1])))
-    m.path, m.frame.switch = path, switch
+    switch, results = m.frame.switch, []
+    with m.paths.only(m.path):
+        for operand in node.values[:-1]:
+            value = m.evaluate(operand)
+            holds = conditions.truth(m, value, operand)
+            results.append(
+                (m.paths.restrict(holds if isinstance(node.op, ast.And) else m.guards.negate(holds)), value)
+            )
+            if not m.path:
+                break
+        else:
+            results.append((m.path, m.evaluate(node.values[-1])))
+    m.frame.switch = switch
     return m.join(results)
 
 
@@ -119,17 +123,16 @@ def _comprehension(m: Machine, node: Comprehension) -> Value:
             containers.append(m, items, m.evaluate(node.elt))
 
     def run(generators: list[ast.comprehension]) -> None:
-        def turn(item: Value) -> Guard:
-            path = m.path
+        def iterate(item: Value) -> Guard:
             m.assign(generators[0].target, item)
-            for condition in generators[0].ifs:
-                m.path = conditions.test(m, condition) if m.path else NEVER
-            if m.path:
-                run(generators[1:]) if len(generators) > 1 else emit()
-            m.path = path
+            with m.paths.only(m.path):
+                for condition in generators[0].ifs:
+                    m.paths.restrict(conditions.test(m, condition) if m.path else NEVER)
+                if m.path:
+                    run(generators[1:]) if len(generators) > 1 else emit()
             return NEVER
 
-        run_loop(m, node, turns(m, m.evaluate(generators[0].iter), generators[0].iter), turn)
+        run_loop(m, node, iterations(m, m.evaluate(generators[0].iter), generators[0].iter), iterate)
 
     # Its variables are its own, so what they hide is put back.
     variables = m.frame.variables
@@ -142,7 +145,7 @@ def _comprehension(m: Machine, node: Comprehension) -> Value:
         variables.update({} if value is None else {name: value})
     if isinstance(node, ast.GeneratorExp) and getattr(m.frame.statement, "value", None) is node:
         # It is run when it is used, on whatever its first iterable holds by then.
-        keep(m, [m.evaluate(node.generators[0].iter)], node)
+        escape(m, [m.evaluate(node.generators[0].iter)], node)
     return table if isinstance(node, ast.DictComp) else items
 
 
@@ -152,7 +155,7 @@ def closure(m: Machine, node: FunctionNode) -> Function:
     function.defaults = {
         p.arg: m.evaluate(d) for p, d in defaults if d is not None and not isinstance(d, ast.Constant)
     }
-    m.closures.append(function)
+    m.stack.closures.append(function)
     return function
 
 
@@ -160,11 +163,11 @@ def _yield(m: Machine, node: ast.Yield | ast.YieldFrom) -> Value:
     """A generator runs to its end at once. It still holds what it yields, as the real one is paused."""
     frame: Frame = m.frame
     value = NONE if node.value is None else m.evaluate(node.value)
-    keep(m, [value], node)
+    escape(m, [value], node)
     if frame.yields is None:
         frame.yields = m.sequence([])
         frame.yields.born, frame.yields.exact = frame.live, False
-    frame.yield_mode = Mode(None if m.recording else False, m.autocast or None)
+    frame.yield_mode = Mode(None if m.mode.recording else False, m.mode.autocast or None)
     if isinstance(node, ast.YieldFrom):
         containers.extend(m, frame.yields, value, node)
     else:
@@ -187,7 +190,7 @@ def _text(m: Machine, node: ast.JoinedStr) -> Value:
     if len(parts) < len(values):
         return Scalar()
     text = Const("".join(str(part.value) for part in parts))
-    return names.soften(text) if m.is_inexact() or any(part.soft for part in parts) else text
+    return Index(text.value) if m.stack.is_inexact() or any(part.is_setting for part in parts) else text
 
 
 def _binary(m: Machine, node: ast.BinOp) -> Value:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import ast
-import re
 
+from autograd_fix.analysis import limits
 from autograd_fix.analysis.autograd import grad_modes
 from autograd_fix.analysis.autograd.op_calls import as_flag
-from autograd_fix.analysis.index import syntax
-from autograd_fix.analysis.python import decorators, unresolved
+from autograd_fix.analysis.index import hints, syntax
+from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.python import decorators, following, unresolved
 from autograd_fix.analysis.python.iteration import any_item
-from autograd_fix.analysis.python.names import module_frame
 from autograd_fix.analysis.state import views
-from autograd_fix.analysis.state.frames import Frame, Located
+from autograd_fix.analysis.state.frames import Frame
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import make_state
 from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
@@ -29,11 +29,6 @@ from autograd_fix.analysis.state.values import (
     Value,
 )
 
-_MAX_DEPTH = 30
-_MAX_RECURSION = 3
-_LEVELS_ON_DEMAND = 1
-_INTEGERS = re.compile(r"(^|_)(ids|idx|index|indices|labels|lengths)$|attention_mask$")
-"""Names only ever hold a finding back."""
 _SCALAR_TYPES = frozenset({"int", "float", "bool", "str", "bytes", "complex", "Size", "dtype", "device"})
 _CONTAINER_TYPES = frozenset(
     {"list", "dict", "set", "tuple", "sequence", "mapping", "iterable", "ordereddict", "mutablemapping"}
@@ -41,48 +36,44 @@ _CONTAINER_TYPES = frozenset(
 
 
 def call(m: Machine, function: Function, arguments: Arguments, at: Located, needed: bool = False) -> Value:
-    caller = m.frame
-    key = m.call_key(at)
-    is_hot = function.hot or _is_given_something_hot(m, function, arguments)
-    is_demanded = key in m.plan.demanded
-    needed = (
-        needed
-        or function.is_bare
-        or function.closure is not None
-        or getattr(function.node, "name", "") == "__init__"
-    )
-    if not (needed or is_hot or is_demanded or caller.allowance > 0):
-        return unresolved.put_off(m, key, arguments, at)
-    if not needed and m.steps > m.plan.budget:
-        m.exhausted = True
-        return unresolved.give_up(m, arguments) if is_hot else unresolved.put_off(m, key, arguments, at)
-    if caller.depth >= _MAX_DEPTH or _recursion(m, function) >= _MAX_RECURSION:
+    caller, key = m.frame, m.call_key(at)
+    m.budget.spend(limits.CALL_WORK)
+    is_constructor = getattr(function.node, "name", "") == "__init__"
+    if is_constructor and not needed and following.is_base_constructor(m, function, arguments, key):
+        return _defer_constructor(m, key, arguments, at)
+    if not (needed or is_constructor or function.is_bare or function.closure is not None):
+        urgency = following.urgency(m, function, arguments, key)
+        if urgency is following.Urgency.NONE:
+            return unresolved.defer(m, key, arguments, at)
+        if m.budget.is_spent and urgency is not following.Urgency.TRAINS:
+            m.stack.note_unfinished(function)
+            if urgency is following.Urgency.WATCHED:
+                return unresolved.give_up(m, arguments)
+            return unresolved.defer(m, key, arguments, at)
+    if caller.depth >= limits.CALL_DEPTH or _recursion(m, function) >= limits.RECURSION:
         return unresolved.give_up(m, arguments)
-    if grad_modes.is_kernel(function.node):
+    if syntax.is_kernel(function.node):
         return unresolved.call(m, None, arguments, at)
-
     if at is not function.node and (wrapper := decorators.wrapper_of(m, function)):
         return m.call(wrapper, arguments, at)
+    if function.cls is not None and isinstance(receiver := arguments.get(0), Instance) and receiver.pending:
+        m.build(receiver)
 
     frame = Frame(function.module, m.path)
     frame.function, frame.closure, frame.called_at = function, function.closure, m.spot(at)
     frame.key, frame.depth = hash((key, id(function.node))), caller.depth + 1
-    frame.allowance = max(caller.allowance - 1, _LEVELS_ON_DEMAND if is_demanded else 0)
+    frame.allowance = following.allowance(m, arguments, key)
     frame.first_argument = arguments.values[0] if arguments.values else None
     _bind(m, frame, function, arguments, at)
     return _run(m, frame, function)
 
 
-def _is_given_something_hot(m: Machine, function: Function, arguments: Arguments) -> bool:
-    hot = [value for value in arguments.everything() if value.hot]
-    if (
-        len(hot) == 1
-        and function.cls is not None
-        and isinstance(hot[0], Instance)
-        and hot[0] is arguments.get(0)
-    ):
-        return m.may_reach_hot(hot[0], function)
-    return bool(hot)
+def _defer_constructor(m: Machine, key: int, arguments: Arguments, at: Located) -> Value:
+    instance = arguments.values[0]
+    assert isinstance(instance, Instance)
+    instance.deferred_constructors += (key,)
+    unresolved.defer(m, key, arguments.tail(), at)
+    return NONE
 
 
 def _recursion(m: Machine, function: Function) -> int:
@@ -95,19 +86,15 @@ def _recursion(m: Machine, function: Function) -> int:
 
 def _run(m: Machine, frame: Frame, function: Function) -> Value:
     node = function.node
-    if not m.guessing:
-        m.called.add(node)
-    saved = m.frame, m.path, m.recording, m.autocast
-    m.frame = frame
-    try:
+    if not m.mode.guessing:
+        m.stack.called.add(node)
+    with m.stack.enter(frame), m.paths.only(m.path), m.mode.scope():
         if isinstance(node, ast.Lambda):
             return m.evaluate(node.body)
-        grad_modes.enter(m, grad_modes.of_decorators(m, function))
+        m.mode.enter(grad_modes.of_decorators(m, function))
         m.execute(node.body)
         if m.path:
             frame.returns.append((m.path, NONE))
-    finally:
-        m.frame, m.path, m.recording, m.autocast = saved
     marks = syntax.decorators(node)
     if frame.yields is not None:
         return frame.yield_mode if "contextmanager" in marks and frame.yield_mode else frame.yields
@@ -175,7 +162,7 @@ def default_of(m: Machine, function: Function, parameter: ast.arg, default: ast.
         return NONE if default.value is None else Const(default.value)
     if function.defaults is not None and parameter.arg in function.defaults:
         return function.defaults[parameter.arg]
-    value = m.evaluate_in(module_frame(m, function.module), default)
+    value = m.evaluate_in(m.stack.module_frame(function.module), default)
     make_state(m, [value])
     return value
 
@@ -189,7 +176,7 @@ def unknown_argument(m: Machine, function: Function, parameter: ast.arg, default
     is_plain = isinstance(usual, Const | Scalar) and usual is not NONE
     if kind is Kind.NUMBER or (is_plain and kind is not Kind.TENSOR):
         return Scalar()
-    is_constant = kind is Kind.ARRAY or _INTEGERS.search(parameter.arg) is not None
+    is_constant = kind is Kind.ARRAY or hints.holds_integers(parameter.arg)
     data = m.fresh(kind, Grad.NO if is_constant else Grad.MAYBE, Origin.ARGUMENT)
     data.storage.name = parameter.arg
     return data if usual is None or usual is NONE or is_plain else _either(m, usual, data)

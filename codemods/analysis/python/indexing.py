@@ -7,8 +7,7 @@ from dataclasses import replace
 
 from autograd_fix import facts
 from autograd_fix.analysis.autograd import op_calls
-from autograd_fix.analysis.libraries import torch_layers
-from autograd_fix.analysis.python import classes, containers, functions
+from autograd_fix.analysis.python import classes, containers, following, functions, lineage, registry
 from autograd_fix.analysis.python.containers import Slice
 from autograd_fix.analysis.state import views
 from autograd_fix.analysis.state.machine import Machine
@@ -67,12 +66,15 @@ def item(m: Machine, owner: Value, index: Value, node: ast.Subscript) -> Value:
 
 
 def _of_instance(m: Machine, owner: Instance, index: Value, node: ast.Subscript) -> Value:
-    classes.build(m, owner)
-    own = classes.method(m, owner.cls, "__getitem__")
+    if following.needs_building(m, owner):
+        classes.build(m, owner)
+    own = lineage.method(m, owner.cls, "__getitem__")
     if isinstance(index, Const) and isinstance(index.value, str) and index.value in owner.attributes:
         return m.narrow(owner.attributes[index.value])
     if owner.children is not None and (own is None or not owner.is_module):
-        return torch_layers.sliced(m, owner, index, node)
+        return registry.behaviour(owner.native).item(m, owner, index, node) or containers.entry(
+            m, owner.children, index, node
+        )
     return m.lost() if own is None else functions.call(m, own, Arguments([owner, index]), node)
 
 

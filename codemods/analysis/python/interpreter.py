@@ -4,42 +4,38 @@ from __future__ import annotations
 
 import ast
 
-from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis import limits
 from autograd_fix.analysis.index.source_files import Module, Unit
-from autograd_fix.analysis.python import assignments, calls, classes, functions, names
+from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.python import assignments, calls, classes, functions, lineage, names
 from autograd_fix.analysis.python.expressions import EVALUATORS
 from autograd_fix.analysis.python.statements import EXECUTORS
-from autograd_fix.analysis.state.frames import Located
-from autograd_fix.analysis.state.guards import TooComplexError
 from autograd_fix.analysis.state.machine import Context, Machine, Plan
-from autograd_fix.analysis.state.values import Arguments, Class, Function, Instance, Value
-
-_HARD_LIMIT = 3000
-"""Calls that must be followed may overrun the budget, but not without end."""
-_GUARD_WORK_PER_BUDGET = 2
-_GUARD_WORK_PER_STATEMENT = 4
+from autograd_fix.analysis.state.tape import Write
+from autograd_fix.analysis.state.values import Arguments, Class, Instance, Value
 
 
 class Interpreter(Machine):
     def __init__(self, context: Context, plan: Plan, module: Module) -> None:
         super().__init__(context, plan, module)
-        self.guards.allowed_work = _GUARD_WORK_PER_BUDGET * plan.budget
+        self._credited: set[ast.stmt] = set()
 
     def evaluate(self, node: ast.expr) -> Value:
         evaluator = EVALUATORS.get(type(node))
         return self.lost() if evaluator is None else evaluator(self, node)
 
     def execute(self, block: list[ast.stmt]) -> None:
-        frame = self.frame
+        frame, budget = self.stack.frame, self.budget
         for statement in block:
-            if not self.path:
+            if not self.paths.running:
                 return
-            self.guards.allowed_work += _GUARD_WORK_PER_STATEMENT
-            self.steps += frame.depth > 1 or len(self.loops) > 2
-            if self.steps > _HARD_LIMIT + self.plan.budget:
-                raise TooComplexError
-            if self.constructing and not self.plan.allowance and _only_initialises(frame.module, statement):
-                continue
+            if frame.depth <= 1 and statement not in self._credited:
+                if statement is self.plan.tail and not any(map(_may_matter, self.tape.writes)):
+                    self.paths.stop()
+                    return
+                self._credited.add(statement)
+                budget.grant(limits.OWN_STATEMENT_CREDIT)
+            budget.spend(limits.STATEMENT_WORK)
             executor = EXECUTORS.get(type(statement))
             if executor is not None:
                 frame.statement = statement
@@ -54,24 +50,23 @@ class Interpreter(Machine):
     def assign(self, target: ast.expr, value: Value) -> None:
         assignments.assign(self, target, value)
 
-    def may_reach_hot(self, instance: Instance, method: Function) -> bool:
-        return classes.may_reach_hot(self, instance, method)
+    def build(self, instance: Instance) -> None:
+        classes.build(self, instance)
 
     def guess_call(self, method: Unit, arguments: Arguments, node: Located) -> None:
         cls = names.definition(self, method.module, method.classes[-1])
-        if self.guessing or method.function is None or not isinstance(cls, Class):
+        if self.mode.guessing or method.function is None or not isinstance(cls, Class):
             return
-        self.guessing += 1
-        instance = classes.instantiate(self, cls, Arguments(more_keywords=self.fresh()), node)
-        function = classes.function_of(self, cls, method.function)
-        functions.call(self, function, arguments.after(instance), node, needed=True)
-        self.guessing -= 1
+        with self.mode.scope(guessing=True):
+            instance = classes.instantiate(self, cls, Arguments(more_keywords=self.fresh()), node)
+            function = lineage.function_of(self, cls, method.function)
+            functions.call(self, function, arguments.after(instance), node, needed=True)
 
 
-def _only_initialises(module: Module, statement: ast.stmt) -> bool:
-    """A constructor's loop over its modules, to set their weights. It builds nothing."""
-    if not isinstance(statement, ast.For) or not syntax.last_name(statement.iter).endswith("modules"):
-        return False
-    return not any(
-        word in module.text_of(statement) for word in ("hook", "inplace", "setattr", "requires_grad")
+def _may_matter(write: Write) -> bool:
+    """Whether what follows can bear on it: it may be ours, or it has spoilt something."""
+    return (
+        not write.intended
+        or write.has_spoilt
+        or bool(write.target.storage.passed_to or write.target.storage.returned_by)
     )

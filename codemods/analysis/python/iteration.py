@@ -1,85 +1,103 @@
-"""What a loop runs over, and how its turns are run.
+"""What a loop runs over, and how its iterations are run.
 
-A loop of unknown length runs twice: enough for one turn to meet what the turn before left behind.
+A loop of unknown length runs twice: enough for one iteration to meet what the one before left behind.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
-from autograd_fix.analysis.python.names import soften
-from autograd_fix.analysis.rules import carried
+from autograd_fix.analysis import limits
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index.outline import Mark
+from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state import views
-from autograd_fix.analysis.state.frames import Located, Loop
-from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard
+from autograd_fix.analysis.state.frames import Loop
+from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard, Unknown
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.references import lose
+from autograd_fix.analysis.state.references import lose_track
 from autograd_fix.analysis.state.tensors import Data
-from autograd_fix.analysis.state.values import MISSING, Const, Instance, Items, Scalar, Table, Value
-
-_MAX_NESTED_TWICE = 4
-_MAX_PLAIN_ITEMS = 6
+from autograd_fix.analysis.state.values import MISSING, Const, Index, Instance, Items, Scalar, Table, Value
 
 
 class Counting(Scalar):
-    """The numbers of a `range`. Errors take our turns for its first ones; safety takes them for any."""
+    """The numbers of a `range`. Errors take our iterations for its first ones; safety takes them for any."""
 
     def __init__(self, first: int) -> None:
         self.first = first
 
 
 @dataclass
-class Turns:
+class Iterations:
     items: list[tuple[Guard, Value]]
     exact: bool
 
 
-def turns(m: Machine, iterable: Value, node: Located) -> Turns:
-    found = Turns([], True)
+def iterations(m: Machine, iterable: Value, node: Located) -> Iterations:
+    found = Iterations([], True)
     alternatives = m.alternatives(iterable)
-    for option in m.visit(alternatives):
-        own = _turns_of(m, option, node)
+    for option in m.paths.visit(alternatives):
+        own = _iterations_of(m, option, node)
         found.items += [(m.guards.both(guard, m.path), item) for guard, item in own.items]
         found.exact &= own.exact and len(alternatives) == 1
+    m.budget.spend(limits.VISIT_WORK * len(found.items))
     return found
 
 
-def _turns_of(m: Machine, value: Value, node: Located) -> Turns:
+def _iterations_of(m: Machine, value: Value, node: Located) -> Iterations:
     if isinstance(value, Instance):
         inner = m.attribute(value, "__items__", node)
-        return _turns_of(m, inner, node) if not isinstance(inner, Instance) else Turns([], False)
+        return _iterations_of(m, inner, node) if not isinstance(inner, Instance) else Iterations([], False)
     if isinstance(value, Table):
         value = pairs(m, value, lambda key, _: key, node)
     if isinstance(value, Items):
-        if len(value.entries) > _MAX_PLAIN_ITEMS and all(type(item) is Const for _, item in value.entries):
-            return Turns([(ALWAYS, Scalar()), (ALWAYS, Scalar())], False)
-        found = Turns(list(value.entries), value.exact and value.rest is None)
+        if len(value.entries) > limits.CONSTANT_ITEMS and all(
+            type(item) is Const for _, item in value.entries
+        ):
+            return Iterations([(ALWAYS, Scalar()), (ALWAYS, Scalar())], False)
+        found = Iterations(list(value.entries), value.exact and value.rest is None)
         if value.rest is not None:
-            more = turns(m, value.rest, node).items
+            more = iterations(m, value.rest, node).items
             found.items += [(ALWAYS, item) for _, item in more] if value.endless else more
         return found
-    guards = optional_turns(m)
+    guards = optional_iterations(m, node)
     if isinstance(value, Data):
         split = object()
-        return Turns(
+        return Iterations(
             [(guard, views.iterated(m, value, split, i, node)) for i, guard in enumerate(guards)], False
         )
     if isinstance(value, Counting):
-        return Turns([(guard, soften(Const(value.first + i))) for i, guard in enumerate(guards)], False)
+        return Iterations([(guard, Index(value.first + i)) for i, guard in enumerate(guards)], False)
     is_plain = isinstance(value, Scalar | Const)
-    return Turns([(guard, Scalar() if is_plain else m.fresh()) for guard in guards], False)
+    return Iterations([(guard, Scalar() if is_plain else m.fresh()) for guard in guards], False)
 
 
-def optional_turns(m: Machine) -> list[Guard]:
+def optional_iterations(m: Machine, node: Located) -> list[Guard]:
+    """Two, but one where an outer loop comes round again, or nested loops would cost exponentially."""
+    count = 2
+    if outermost := next((loop for loop in m.stack.loops if loop.inexact), None):
+        key = m.call_key(node)
+        count -= key in outermost.inner_loops
+        outermost.inner_loops.add(key)
+    if m.plan.trains and not _precedes_a_write(m, node):
+        return [ALWAYS] * count
     first = m.guards.decision()
-    limit = _MAX_NESTED_TWICE if m.frame.module.is_small or m.plan.trains else 1 if m.constructing else 2
-    if sum(loop.inexact for loop in m.loops) >= limit:
-        return [first]
-    return [first, m.guards.both(first, m.guards.decision())]
+    # One layer of a stack meets nothing that the first or the last of two does not.
+    return [first, first if m.mode.constructing else m.guards.both(first, m.guards.decision())][:count]
 
 
-def collected(m: Machine, found: Turns, type_name: str = "list") -> Items:
+def _precedes_a_write(m: Machine, node: Located) -> bool:
+    """Faults of training are shown where loops run in full. Only a rewrite must allow for shorter ones."""
+    module, statement = m.frame.module, m.frame.statement
+    if statement is None or module.outline.has(statement, Mark.BACKWARD):
+        return False
+    unit = module.unit_at(node.lineno)
+    return module.outline.has_between(node.lineno, syntax.end(unit.body[-1])[0], Mark.WRITE, Mark.FLAG)
+
+
+def collected(m: Machine, found: Iterations, type_name: str = "list") -> Items:
     items = m.sequence([], type_name)
     items.exact = found.exact
     for guard, item in found.items:
@@ -89,7 +107,7 @@ def collected(m: Machine, found: Turns, type_name: str = "list") -> Items:
 
 def pairs(m: Machine, table: Table, pick: Callable[[Value, Value], Value], node: Located) -> Items:
     """A dict's keys, values or items."""
-    found = Turns([], table.rest is None)
+    found = Iterations([], table.rest is None)
     for key, value in table.entries.items():
         present = [(guard, option) for guard, option in m.alternatives(value) if option is not MISSING]
         anywhere = NEVER
@@ -98,55 +116,59 @@ def pairs(m: Machine, table: Table, pick: Callable[[Value, Value], Value], node:
         found.exact &= anywhere == m.path and not isinstance(key, Value)
         found.items.append((anywhere, pick(key if isinstance(key, Value) else Const(key), m.join(present))))
     if table.rest is not None:
-        found.items += [(guard, pick(Scalar(), item)) for guard, item in turns(m, table.rest, node).items]
+        found.items += [
+            (guard, pick(Scalar(), item)) for guard, item in iterations(m, table.rest, node).items
+        ]
     return collected(m, found)
 
 
-def run_loop(m: Machine, node: Located, found: Turns, body: Callable[[Value], Guard]) -> Guard:
-    """Run the turns. `body` gives the paths that leave by the loop's test. Returns those that `break`."""
-    last_turn = (
-        ALWAYS
-        if found.exact or not found.items
-        else m.guards.negate(m.guards.without(m.path, found.items[-1][0]))
-    )
-    loop = Loop(m.spot(node), m.tick(), m.clock, not found.exact, len(found.items), last_turn)
-    m.loops.append(loop)
+def run_loop(m: Machine, node: Located, found: Iterations, body: Callable[[Value], Guard]) -> Guard:
+    """Run the iterations.
+
+    `body` gives the paths that leave by the loop's test. Returns those that `break`.
+    """
+    is_whole = found.exact or not found.items
+    last = ALWAYS if is_whole else m.guards.negate(m.guards.without(m.path, found.items[-1][0]))
+    loop = Loop(m.spot(node), m.tape.tick(), m.tape.clock, not found.exact, len(found.items), last)
     if m.plan.trains:
-        m.assume(
-            last_turn
-        )  # a fault that needs one pass over the data to be shorter than another is not shown
+        m.paths.assume(last)  # a fault that needs one pass over the data to be shorter is not shown
     ended = NEVER
-    for number, (guard, item) in enumerate(_with_a_third_turn(m, found, loop)):
-        if number > 1 and m.frame.depth and m.steps > 2 * m.plan.budget:
-            lose(m, item)
+
+    def iterate(item: Value) -> None:
+        nonlocal ended
+        loop.iteration_start = m.tape.tick()
+        m.events.on_iteration(loop)
+        ended = m.guards.either(ended, body(item))
+
+    m.stack.loops.append(loop)
+    for number, (guard, item) in enumerate(_with_a_third_iteration(m, found, loop)):
+        if number > 2 and m.budget.is_spent:
+            m.stack.note_unfinished(m.frame)
+            lose_track(m, item)
             continue
-        entered, m.path = m.path, m.branch(guard)
-        skipped = m.guards.without(entered, m.path)
-        if m.path:
-            loop.turn_start = m.tick()
-            if m.backwards and m.backwards[-1].time > loop.start:
-                loop.held = carried.snapshot(m)
-            ended = m.guards.either(ended, body(item))
-        m.resume(m.guards.either(m.guards.either(m.path, loop.continued), skipped), entered)
+        entering = m.paths.branch(guard)
+        left = m.guards.either(m.paths.run(entering, partial(iterate, item)), loop.continued)
+        if left != entering:
+            m.resume(m.guards.either(left, m.guards.without(m.path, entering)))
         loop.continued = NEVER
-    m.loops.pop()
-    m.path = m.guards.either(m.path, ended)
+    m.stack.loops.pop()
+    m.paths.rejoin(ended)
     return loop.broken
 
 
-def _with_a_third_turn(m: Machine, found: Turns, loop: Loop) -> Iterator[tuple[Guard, Value]]:
-    """A training loop's first state has no graph, so what its second turn saves is spoilt only in a third."""
+def _with_a_third_iteration(m: Machine, found: Iterations, loop: Loop) -> Iterator[tuple[Guard, Value]]:
+    """A training loop's first state has no graph, so what its second iteration saves is spoilt in a third."""
     yield from found.items
-    if not found.exact and len(found.items) == 2 and m.backwards:
-        around = m.backwards[-1].loops
-        if around and around[-1][0] is loop and m.backwards[-1].retains:
+    if not found.exact and len(found.items) == 2 and m.tape.backwards:
+        around = m.tape.backwards[-1].loops
+        if around and around[-1][0] is loop and m.tape.backwards[-1].retains:
             yield found.items[1]
 
 
 def unpack(m: Machine, value: Value, count: int, node: Located) -> list[Value]:
     """The values that `a, b = value` binds."""
     columns: list[list[tuple[Guard, Value]]] = [[] for _ in range(count)]
-    for option in m.visit(m.alternatives(value)):
+    for option in m.paths.visit(m.alternatives(value)):
         for column, item in zip(columns, _unpack(m, option, count, node), strict=False):
             column.append((m.path, item))
     return [
@@ -168,14 +190,14 @@ def _unpack(m: Machine, value: Value, count: int, node: Located) -> list[Value]:
         return [any_item(m, value, node) for _ in range(count)]
     if isinstance(value, Data):
         return [views.iterated(m, value, value.base, index, node) for index in range(count)]
-    if isinstance(value, Const) and value.value is None and not value.soft:
+    if isinstance(value, Const) and value.value is None and not value.is_setting:
         return []
     return [Scalar() if isinstance(value, Scalar | Const | Table) else m.fresh() for _ in range(count)]
 
 
 def any_item(m: Machine, iterable: Value, node: Located) -> Value:
     """One of its items; we cannot tell which."""
-    items = [item for guard, item in turns(m, iterable, node).items if guard]
+    items = [item for guard, item in iterations(m, iterable, node).items if guard]
     if not items:
         return m.lost()
-    return m.join(zip(m.guards.one_of(len(items), guess=True), items, strict=True))
+    return m.join(zip(m.guards.one_of(len(items), Unknown.GUESS), items, strict=True))

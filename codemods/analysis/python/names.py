@@ -7,10 +7,10 @@ import builtins
 from pathlib import Path
 
 from autograd_fix import facts
-from autograd_fix.analysis.index.program import package_folder
+from autograd_fix.analysis import limits
+from autograd_fix.analysis.index.imports import package_folder
 from autograd_fix.analysis.index.source_files import Definition, Module
 from autograd_fix.analysis.state.frames import Frame
-from autograd_fix.analysis.state.guards import ALWAYS
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import make_state
 from autograd_fix.analysis.state.tensors import Origin
@@ -20,6 +20,7 @@ from autograd_fix.analysis.state.values import (
     External,
     Flag,
     Function,
+    Index,
     Items,
     Namespace,
     Scalar,
@@ -28,7 +29,6 @@ from autograd_fix.analysis.state.values import (
 )
 
 _WITHOUT_IMPORT = {"torch": "torch", "nn": "torch.nn", "F": "torch.nn.functional", "np": "numpy"}
-_MAX_STAR_IMPORTS = 40
 
 
 def load(m: Machine, name: str) -> Value:
@@ -45,7 +45,7 @@ def owner_of(m: Machine, name: str) -> Frame:
     """The frame that an assignment to this name stores into."""
     frame = m.frame
     if name in frame.global_names:
-        return module_frame(m, frame.module)
+        return m.stack.module_frame(frame.module)
     if name in frame.outer_names:
         while frame.closure is not None and (frame is m.frame or name not in frame.variables):
             frame = frame.closure
@@ -64,12 +64,6 @@ def can_rebind(m: Machine, name: str) -> bool:
     return name in m.frame.variables or name in m.frame.outer_names or m.frame.function is None
 
 
-def module_frame(m: Machine, module: Module) -> Frame:
-    if module not in m.module_frames:
-        m.module_frames[module] = Frame(module, ALWAYS)
-    return m.module_frames[module]
-
-
 def _undefined(m: Machine, name: str) -> Value:
     module = m.frame.module
     if name in _WITHOUT_IMPORT or hasattr(builtins, name):
@@ -79,19 +73,19 @@ def _undefined(m: Machine, name: str) -> Value:
         return Scalar()
     is_excerpt = module.is_excerpt and m.frame.function is None
     data = m.fresh(origin=Origin.ARGUMENT if is_excerpt else Origin.STATE)
-    module_frame(m, module).variables[name] = data
+    m.stack.module_frame(module).variables[name] = data
     return data
 
 
 def global_value(m: Machine, module: Module, name: str) -> Value | None:
     """A top-level name. Unless the module is what is being run, only its own statement is evaluated."""
-    frame = m.module_frames.get(module)
+    frame = m.stack.module_frames.get(module)
     if frame is not None and name in frame.variables:
         return frame.variables[name]
     known = m.context.names.get((module, name))
     if known is not None:
         return known
-    frame = module_frame(m, module)
+    frame = m.stack.module_frame(module)
     frame.variables[name] = m.fresh(origin=Origin.STATE)  # what a cycle of imports comes back to
     value = _evaluate_global(m, frame, name)
     del frame.variables[name]
@@ -124,7 +118,7 @@ def _evaluate_global(m: Machine, frame: Frame, name: str) -> Value | None:
     make_state(m, [value])
     if isinstance(value, Items | Table) and not value.entries:
         value.rest = m.fresh(origin=Origin.STATE)
-    return soften(value)
+    return as_setting(value)
 
 
 def _evaluate_in(m: Machine, frame: Frame, statement: ast.Assign | ast.AnnAssign, node: ast.expr) -> Value:
@@ -132,21 +126,16 @@ def _evaluate_in(m: Machine, frame: Frame, statement: ast.Assign | ast.AnnAssign
     if not all(isinstance(target, ast.Name) for target in targets):
         is_plain = isinstance(node, ast.Tuple) and all(isinstance(e, ast.Constant) for e in node.elts)
         return Scalar() if is_plain else m.fresh()
-    saved = m.recording, m.loops
-    m.recording, m.loops = True, []
-    try:
-        return m.evaluate_in(frame, node)
-    finally:
-        m.recording, m.loops = saved
+    return m.evaluate_in(frame, node)
 
 
-def soften(value: Value) -> Value:
+def as_setting(value: Value) -> Value:
     """A setting, which users may change from outside."""
-    if not isinstance(value, Const) or isinstance(value, Flag):
+    if not isinstance(value, Const) or isinstance(value, Flag | Index):
         return value
-    soft = Const(value.value)
-    soft.soft = True
-    return soft
+    setting = Const(value.value)
+    setting.is_setting = True
+    return setting
 
 
 def definition(
@@ -180,7 +169,7 @@ def imported(
 
 
 def _module_value(m: Machine, importer: Module, level: int, name: str) -> External | Namespace:
-    path = m.context.program.locate(importer.path, level, name)
+    path = m.context.program.imports.locate(importer.path, level, name)
     if path is None or (path == importer.path and path.name != "__init__.py"):
         return External("." * level + name)
     return Namespace(path)
@@ -190,7 +179,7 @@ def member(m: Machine, source: External | Namespace, name: str, importer: Module
     if isinstance(source, External):
         return External(f"{source.name}.{name}")
     program = m.context.program
-    submodule = program.child(package_folder(source.path), name)
+    submodule = program.imports.child(package_folder(source.path), name)
     is_own_package = importer is not None and importer.path == source.path
     if submodule is None or (not is_own_package and f"import {name}" in _text(m, source.path)):
         module = program.context(source.path)
@@ -209,9 +198,9 @@ def _from_star_imports(m: Machine, module: Module, name: str) -> Value | None:
         return None
     pending = [(module.path, each.level, each.module or "") for each in module.star_imports]
     seen = {module.path}
-    while pending and len(seen) < _MAX_STAR_IMPORTS:
+    while pending and len(seen) < limits.STAR_IMPORTS:
         importer, level, source = pending.pop()
-        path = program.locate(importer, level, source)
+        path = program.imports.locate(importer, level, source)
         if path is None:
             if facts.op(f"{source}.{name}") or (source == "torch.nn" and name[0].isupper()):
                 return External(f"{source}.{name}")
@@ -220,5 +209,7 @@ def _from_star_imports(m: Machine, module: Module, name: str) -> Value | None:
             other = program.context(path) if name in program.text(path) else None
             if other is not None and name in other.bindings:
                 return global_value(m, other, name)
-            pending += [(path, dots, each) for dots, each, names in program.imports(path) if names == ("*",)]
+            pending += [
+                (path, dots, each) for dots, each, names in program.imports.imports(path) if names == ("*",)
+            ]
     return None

@@ -8,16 +8,17 @@ from collections.abc import Callable
 from typing import Any
 
 from autograd_fix import facts
+from autograd_fix.analysis import limits
 from autograd_fix.analysis.autograd import op_calls
+from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python import conditions, containers, unresolved
-from autograd_fix.analysis.python.names import soften
-from autograd_fix.analysis.state.frames import Located
 from autograd_fix.analysis.state.guards import NEVER
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.tensors import Data, Kind
 from autograd_fix.analysis.state.values import (
     Arguments,
     Const,
+    Index,
     Instance,
     Items,
     Scalar,
@@ -43,7 +44,6 @@ _FOLDED: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
 }
-_MAX_FOLDED = 10**6
 
 
 def binary(m: Machine, op: ast.operator, arguments: Arguments, at: Located) -> Value:
@@ -54,7 +54,7 @@ def binary(m: Machine, op: ast.operator, arguments: Arguments, at: Located) -> V
     if Items in kinds or Table in kinds:
         return m.each(left, lambda a: m.each(right, lambda b: _combine(m, op, a, b, at)))
     if Instance in kinds:
-        return unresolved.entangle(m, arguments, at)
+        return unresolved.call_escaping(m, arguments, at)
     if Data not in kinds or _is_text(left) or _is_text(right):
         return Scalar()
     name = NAMES[type(op)]
@@ -78,27 +78,40 @@ def _is_text(value: Value) -> bool:
 
 
 def _fold(m: Machine, op: ast.operator, left: Value, right: Value) -> Value:
-    if type(left) is not Const or type(right) is not Const or left.soft or right.soft or m.is_inexact():
+    if (
+        type(left) is not Const
+        or type(right) is not Const
+        or left.is_setting
+        or right.is_setting
+        or m.stack.is_inexact()
+    ):
         if (
             isinstance(op, ast.Mod)
             and isinstance(index := constant(left), int)
             and constant(right) == 2
-            and getattr(left, "soft", False)
+            and getattr(left, "is_setting", False)
         ):
-            return soften(Const(index % 2))
+            return Index(index % 2)
         # The same sum of the same things gets the same answer when it is tested again.
         key = type(op), conditions.identity(left), conditions.identity(right)
-        is_counter = type(left) is Const and type(right) is Const and not (left.soft or right.soft)
-        return Scalar() if is_counter else m.computed.setdefault(key, (Scalar(), left, right))[0]
+        is_counter = (
+            type(left) is Const and type(right) is Const and not (left.is_setting or right.is_setting)
+        )
+        return Scalar() if is_counter else m.remembered(key, Scalar, (left, right))
     a, b = left.value, right.value
-    if isinstance(a, str) and isinstance(b, str) and isinstance(op, ast.Add) and len(a) + len(b) < 200:
+    if (
+        isinstance(a, str)
+        and isinstance(b, str)
+        and isinstance(op, ast.Add)
+        and len(a) + len(b) < limits.FOLDED_TEXT
+    ):
         return Const(a + b)
     if (
         isinstance(a, int)
         and isinstance(b, int)
         and b
         and type(op) in _FOLDED
-        and max(abs(a), abs(b)) < _MAX_FOLDED
+        and max(abs(a), abs(b)) < limits.FOLDED_NUMBER
     ):
         return Const(_FOLDED[type(op)](a, b))
     return Scalar()
@@ -152,7 +165,7 @@ def inherit_kind(m: Machine, result: Data, operands: list[Value]) -> None:
     if base.kind is Kind.UNKNOWN:
         base.of_settings = all(data.is_setting for _, data in found)
         base.operands = tuple(data.base for _, data in found)
-        result.storage.sources = tuple({key for _, data in found for key in data.storage.sources})
+        result.storage.returned_by = tuple({key for _, data in found for key in data.storage.returned_by})
 
 
 def unary(m: Machine, node: ast.UnaryOp) -> Value:
@@ -160,29 +173,29 @@ def unary(m: Machine, node: ast.UnaryOp) -> Value:
         return Truth(conditions.test(m, node))
     value = m.evaluate(node.operand)
     if type(value) is Const and isinstance(node.op, ast.USub) and isinstance(value.value, int | float):
-        return Scalar() if value.soft else Const(-value.value)
+        return Scalar() if value.is_setting else Const(-value.value)
     if not m.tensors(value):
         return Scalar()
     return on_tensors(m, NAMES[type(node.op)], Arguments([value], nodes={0: node.operand}), node)
 
 
-def _is_about_the_last_turn(m: Machine, node: ast.Compare, index: Value) -> Value | None:
-    """In `i < n - 1`, errors take our last turn for the loop's last. Returns what `n - 1` is then."""
-    limit, loop = node.comparators[0], m.loops[-1] if m.loops else None
+def _is_about_the_last_iteration(m: Machine, node: ast.Compare, index: Value) -> Value | None:
+    """In `i < n - 1`, errors take our last iteration for the loop's last. Returns what `n - 1` is then."""
+    limit, loop = node.comparators[0], m.stack.loops[-1] if m.stack.loops else None
     is_last = (
         isinstance(limit, ast.BinOp)
         and isinstance(limit.op, ast.Sub)
         and getattr(limit.right, "value", 0) == 1
     )
-    if not (is_last and loop and loop.inexact and isinstance(index, Const) and index.soft):
+    if not (is_last and loop and loop.inexact and isinstance(index, Const) and index.is_setting):
         return None
-    m.assume(loop.last_turn)
-    return soften(Const(loop.turns - 1))
+    m.paths.assume(loop.last_iteration)
+    return Index(loop.length - 1)
 
 
 def comparison(m: Machine, node: ast.Compare) -> Value:
     values = [m.evaluate(operand) for operand in (node.left, *node.comparators)]
-    if (last := _is_about_the_last_turn(m, node, values[0])) is not None:
+    if (last := _is_about_the_last_iteration(m, node, values[0])) is not None:
         values[1] = last
     holds = m.path
     for op, left, right in zip(node.ops, values, values[1:], strict=False):

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from autograd_fix.analysis.autograd import grad_modes
 from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.index.source_files import Definition
 from autograd_fix.analysis.python import (
     assignments,
@@ -15,14 +17,15 @@ from autograd_fix.analysis.python import (
     conditions,
     containers,
     functions,
+    lineage,
     names,
     unresolved,
 )
 from autograd_fix.analysis.python.expressions import branches, closure
-from autograd_fix.analysis.python.iteration import Turns, optional_turns, run_loop, turns
+from autograd_fix.analysis.python.iteration import Iterations, iterations, optional_iterations, run_loop
 from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.references import keep
+from autograd_fix.analysis.state.references import escape
 from autograd_fix.analysis.state.values import (
     NONE,
     Arguments,
@@ -39,10 +42,10 @@ from autograd_fix.analysis.state.values import (
 def _expression(m: Machine, statement: ast.Expr) -> None:
     if isinstance(statement.value, ast.Constant):
         return
-    before = len(m.writes)
+    before = len(m.tape.writes)
     result = m.evaluate(statement.value)
-    if len(m.writes) > before:
-        assignments.keep_dropped_result(m, statement, m.writes[before:], result)
+    if len(m.tape.writes) > before:
+        assignments.keep_dropped_result(m, statement, m.tape.writes[before:], result)
     if m.frame.function is None and not isinstance(statement.value, ast.Call):
         unresolved.look_at(m, [result], statement)  # a notebook shows it
 
@@ -51,10 +54,10 @@ def _assign(m: Machine, statement: ast.Assign | ast.AnnAssign) -> None:
     if statement.value is None:
         return
     targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-    since = m.tick()
+    since = m.tape.tick()
     is_flag = syntax.is_true(statement.value) and len(targets) == 1 and _is_flag_key(targets[0])
     value = m.flag(statement.value) if is_flag else m.evaluate(statement.value)
-    m.value_times = since, m.tick()
+    m.frame.value_times = since, m.tape.tick()
     for target in targets:
         m.assign(target, value)
 
@@ -64,55 +67,67 @@ def _is_flag_key(target: ast.expr) -> bool:
 
 
 def _if(m: Machine, statement: ast.If) -> None:
-    path, live = m.path, m.frame.live
-    branches(
-        m,
-        statement.test,
-        lambda: m.execute(statement.body),
-        lambda: m.execute(statement.orelse),
-        bool(statement.orelse),
-    )
     is_check = len(statement.body) == 1 and isinstance(statement.body[0], ast.Raise) and not statement.orelse
+    path, live = m.path, m.frame.live
+    arms = partial(m.execute, statement.body), partial(m.execute, statement.orelse)
+    branches(m, statement.test, *arms, has_else=bool(statement.orelse))
     if is_check and m.path and m.frame.raised is None:
-        m.path, m.frame.live = path, live  # nothing was assigned, so the failed paths need not be kept apart
+        # Nothing was assigned, so the failed paths need not be kept apart.
+        m.paths.rejoin(path)
+        m.frame.live = live
+
+
+def _only_initialises(m: Machine, loop: ast.For) -> bool:
+    """A constructor's loop over its modules, to set their weights.
+
+    It builds nothing, and is not under study.
+    """
+    module = m.frame.module
+    if not m.mode.constructing or not syntax.last_name(loop.iter).endswith("modules"):
+        return False
+    if module.outline.has(loop, Mark.WRITE) and m.plan.is_studied(module, loop):
+        return False
+    return not any(word in module.text_of(loop) for word in ("hook", "inplace", "setattr", "requires_grad"))
 
 
 def _for(m: Machine, statement: ast.For) -> None:
-    def turn(item: Value) -> Guard:
+    if _only_initialises(m, statement):
+        return
+
+    def iterate(item: Value) -> Guard:
         m.assign(statement.target, item)
         m.execute(statement.body)
         return NEVER
 
     _finish_loop(
-        m, statement, run_loop(m, statement, turns(m, m.evaluate(statement.iter), statement.iter), turn)
+        m,
+        statement,
+        run_loop(m, statement, iterations(m, m.evaluate(statement.iter), statement.iter), iterate),
     )
 
 
 def _while(m: Machine, statement: ast.While) -> None:
-    def turn(_: Value) -> Guard:
-        path = m.path
-        m.path = conditions.test(m, statement.test)
-        ended = m.guards.without(path, m.path)
+    def iterate(_: Value) -> Guard:
+        ended = m.paths.restrict(conditions.test(m, statement.test))
         m.execute(statement.body)
         return ended
 
-    found = Turns([(ALWAYS, NONE) for _ in optional_turns(m)], exact=False)
-    _finish_loop(m, statement, run_loop(m, statement, found, turn))
+    found = Iterations([(ALWAYS, NONE) for _ in optional_iterations(m, statement)], exact=False)
+    _finish_loop(m, statement, run_loop(m, statement, found, iterate))
 
 
 def _finish_loop(m: Machine, statement: ast.For | ast.While, broken: Guard) -> None:
     m.execute(statement.orelse)
-    m.path = m.guards.either(m.path, broken)
+    m.paths.rejoin(broken)
 
 
 def _jump(m: Machine, statement: ast.Break | ast.Continue) -> None:
-    if m.loops and m.loops[-1].spot.frame is m.frame:
-        loop = m.loops[-1]
+    if m.stack.loops and m.stack.loops[-1].spot.frame is m.frame:
+        loop = m.stack.loops[-1]
         if isinstance(statement, ast.Break):
-            loop.broken = m.guards.either(loop.broken, m.path)
+            loop.broken = m.guards.either(loop.broken, m.paths.stop())
         else:
-            loop.continued = m.guards.either(loop.continued, m.path)
-        m.path = NEVER
+            loop.continued = m.guards.either(loop.continued, m.paths.stop())
 
 
 def _return(m: Machine, statement: ast.Return) -> None:
@@ -125,33 +140,36 @@ def _leave(m: Machine) -> None:
     if m.frame.raised is None:
         live = m.guards.without(m.frame.live, m.path)
         m.frame.live = m.frame.live if m.guards.is_intricate(live) else live
-    m.path = NEVER
+    m.paths.stop()
 
 
 def _raise(m: Machine, statement: ast.Raise) -> None:
     if isinstance(statement.exc, ast.Call):
-        keep(m, [m.evaluate(each) for each in statement.exc.args if isinstance(each, ast.Name)], statement)
+        escape(m, [m.evaluate(each) for each in statement.exc.args if isinstance(each, ast.Name)], statement)
     if m.frame.raised is not None:
         m.frame.raised = m.guards.either(m.frame.raised, m.path)
     _leave(m)
 
 
 def _with(m: Machine, statement: ast.With) -> None:
-    saved = m.recording, m.autocast
-    for item in statement.items:
-        manager = m.evaluate(item.context_expr)
-        if not any(isinstance(option, Mode) for option in options(manager)):
-            manager = _by_name(item.context_expr) or manager
-        grad_modes.enter(m, manager)
-        if isinstance(manager, Instance) and (enter := classes.method(m, manager.cls, "__enter__")):
-            classes.build(m, manager)
-            if "no_grad(" in (text := enter.module.text_of(enter.node)) or "set_grad_enabled(False" in text:
-                m.recording = False
-            manager = functions.call(m, enter, Arguments([manager]), item.context_expr, needed=True)
-        if item.optional_vars is not None:
-            m.assign(item.optional_vars, m.lost() if isinstance(manager, Mode) else manager)
-    m.execute(statement.body)
-    m.recording, m.autocast = saved
+    with m.mode.scope():
+        for item in statement.items:
+            entered = _enter_context(m, item.context_expr)
+            if item.optional_vars is not None:
+                m.assign(item.optional_vars, entered)
+        m.execute(statement.body)
+
+
+def _enter_context(m: Machine, node: ast.expr) -> Value:
+    manager = m.evaluate(node)
+    if not any(isinstance(option, Mode) for option in options(manager)):
+        manager = _by_name(node) or manager
+    m.mode.enter(manager)
+    if isinstance(manager, Instance) and (enter := lineage.method(m, manager.cls, "__enter__")):
+        classes.build(m, manager)
+        m.mode.enter(grad_modes.set_by(enter))
+        return functions.call(m, enter, Arguments([manager]), node, needed=True)
+    return m.lost() if isinstance(manager, Mode) else manager
 
 
 def _by_name(manager: ast.expr) -> Mode | None:
@@ -170,14 +188,10 @@ def _try(m: Machine, statement: ast.Try) -> None:
     outer, frame.raised = frame.raised, NEVER
     for inner in statement.body:
         if m.path and statement.handlers:
-            fails = m.guards.both(m.path, m.guards.decision())
-            frame.raised, m.path = (
-                m.guards.either(frame.raised or NEVER, fails),
-                m.guards.without(m.path, fails),
-            )
-        before, writes = dict(frame.variables), len(m.writes)
+            frame.raised = m.guards.either(frame.raised or NEVER, m.paths.restrict(m.guards.decision()))
+        before, writes = dict(frame.variables), len(m.tape.writes)
         m.execute([inner])
-        if statement.handlers and any(write.spot.frame is not frame for write in m.writes[writes:]):
+        if statement.handlers and any(write.spot.frame is not frame for write in m.tape.writes[writes:]):
             # A callee may raise after it wrote, and the handler then sees the variables as they were.
             names_read = {name for handler in statement.handlers for name in syntax.loaded_names(handler)}
             names_read |= syntax.stored_names(inner)
@@ -188,32 +202,36 @@ def _try(m: Machine, statement: ast.Try) -> None:
     left = m.path
     picks = m.guards.one_of(len(statement.handlers))
     for handler, pick in zip(statement.handlers, picks, strict=False):
-        m.path = m.guards.both(raised, pick)
-        if handler.name:
-            names.store(m, handler.name, Scalar())
-        m.execute(handler.body)
-        left = m.guards.either(left, m.path)
+        handled = m.paths.run(m.guards.both(raised, pick), partial(_handle, m, handler))
+        left = m.guards.either(left, handled)
     frame.raised = outer
-    m.path = entered
+    m.paths.rejoin(entered)
     m.execute(statement.finalbody)
-    m.path = m.guards.both(m.path, left)
+    m.resume(m.guards.both(m.path, left))
+
+
+def _handle(m: Machine, handler: ast.ExceptHandler) -> None:
+    if handler.name:
+        names.store(m, handler.name, Scalar())
+    m.execute(handler.body)
 
 
 def _match(m: Machine, statement: ast.Match) -> None:
-    subject, path = m.evaluate(statement.subject), m.path
-    picks = m.guards.one_of(len(statement.cases) + 1)
-    left = m.guards.both(path, picks[-1])
-    for case, pick in zip(statement.cases, picks, strict=False):
-        m.path = m.guards.both(path, pick)
+    def run(case: ast.match_case) -> None:
         for part in ast.walk(case.pattern):
             if name := getattr(part, "name", None) or getattr(part, "rest", None):
-                keep(m, [subject], statement)
+                escape(m, [subject], statement)
                 names.store(m, name, m.lost())
         if case.guard is not None:
             conditions.test(m, case.guard)
         m.execute(case.body)
-        left = m.guards.either(left, m.path)
-    m.path = left
+
+    subject = m.evaluate(statement.subject)
+    picks = m.guards.one_of(len(statement.cases) + 1)
+    left = m.guards.both(m.path, picks[-1])
+    for case, pick in zip(statement.cases, picks, strict=False):
+        left = m.guards.either(left, m.paths.run(m.guards.both(m.path, pick), partial(run, case)))
+    m.resume(left)
 
 
 def _define(m: Machine, statement: Definition | ast.ClassDef) -> None:
@@ -222,7 +240,7 @@ def _define(m: Machine, statement: Definition | ast.ClassDef) -> None:
         value = names.definition(m, frame.module, statement)
     elif isinstance(statement, ast.ClassDef):
         value = Class(statement, frame.module, frame)
-        m.closures.append(value)
+        m.stack.closures.append(value)
     else:
         value = closure(m, statement)
     names.store(m, statement.name, value)
@@ -256,7 +274,7 @@ def _delete(m: Machine, statement: ast.Delete) -> None:
 
 
 def _assert(m: Machine, statement: ast.Assert) -> None:
-    if m.writes:  # all that it can do is read
+    if m.tape.writes:  # all that it can do is read
         switch = m.frame.switch
         conditions.test(m, statement.test)
         m.frame.switch = switch

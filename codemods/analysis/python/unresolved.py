@@ -5,11 +5,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from autograd_fix.analysis.autograd.writes import Effect, flag_site, overwrite
+from autograd_fix.analysis import limits
+from autograd_fix.analysis.autograd.writes import overwrite, switch_by, write_at
+from autograd_fix.analysis.index.outline import WRITING
+from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state import graph, views
-from autograd_fix.analysis.state.frames import Located
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.references import inside, keep, lose, read_all, tensors_inside
+from autograd_fix.analysis.state.references import escape, inside, lose_track, read_all, tensors_inside
+from autograd_fix.analysis.state.tape import How, Tensors
 from autograd_fix.analysis.state.tensors import MIXED, Data, Grad, Kind, Origin
 from autograd_fix.analysis.state.values import (
     Arguments,
@@ -24,7 +27,6 @@ from autograd_fix.analysis.state.values import (
 )
 
 UNKNOWN_USE = "the flag goes to code that is out of sight"
-_MAX_GUESSED_CALLS = 4
 
 
 def look_at(m: Machine, values: Iterable[Value], at: Located) -> None:
@@ -45,14 +47,21 @@ def call(m: Machine, callee: Data | None, arguments: Arguments, at: Located) -> 
         return _in_place(m, callee.flag, first, arguments, at)
     inputs = read_all(m, arguments.everything(), at)
     result = _result(m, callee, inputs, at)
+    # A layer with weights needs sizes.
+    is_built_bare = (
+        not arguments.values and arguments.more_keywords is None and set(arguments.keywords) <= {"inplace"}
+    )
+    result.base.is_activation = callee is not None and m.mode.constructing and is_built_bare
     if flag is not None:
-        result.flag, result.hot = flag, flag.hot
+        result.flag, result.watched = flag, flag.watched
     if callee is None:
         return result
+    _presume_saves(m, callee, arguments, result, at)
     storage = callee.storage
-    if storage.sources:
-        lend(inputs, result, (*storage.sources, m.call_key(at)))
-    if storage.origin is Origin.LOST and (m.constructing or flag is not None or first is None):
+    if storage.returned_by:
+        result.base.is_from_tensors = bool(inputs)
+        note_deferred(inputs, result, (*storage.returned_by, m.call_key(at)))
+    if storage.origin is Origin.LOST and (m.mode.constructing or flag is not None or first is None):
         result.storage.origin = Origin.LOST  # a layer of any class, so perhaps an identity
     elif first is not None and (given := m.tensors(first)):
         if storage.origin is Origin.LOST:
@@ -60,6 +69,21 @@ def call(m: Machine, callee: Data | None, arguments: Arguments, at: Located) -> 
         if storage.origin is not Origin.LOCAL:
             result.storage.maybe_input = given[0][1].storage
     return result
+
+
+def _presume_saves(m: Machine, callee: Data, arguments: Arguments, result: Data, at: Located) -> None:
+    """A layer out of sight saves its input, unless it is an activation, which saves its result."""
+    node = result.node
+    if node is None:
+        return
+    if callee.base.is_activation:
+        saved = graph.presume_save(node, m.path, result, node.level, at if isinstance(at, ast.expr) else None)
+        saved.is_result = True
+        return
+    for position, value in enumerate(arguments.values):
+        for guard, data in m.tensors(value):
+            if data.kind in (Kind.TENSOR, Kind.UNKNOWN):
+                graph.presume_save(node, guard, data, node.level, arguments.nodes.get(position))
 
 
 def _maybe_input(m: Machine, data: Value, result: Data) -> Value:
@@ -70,22 +94,22 @@ def _maybe_input(m: Machine, data: Value, result: Data) -> Value:
     return other
 
 
-def _result(m: Machine, callee: Data | None, inputs: graph.Tensors, at: Located) -> Data:
+def _result(m: Machine, callee: Data | None, inputs: Tensors, at: Located) -> Data:
     at_least = Grad.LIKELY if callee is not None and callee.in_module and inputs else Grad.MAYBE
     if callee is not None and callee.weights is not None and inputs:
         inputs, at_least = [*inputs, (m.path, callee.weights)], Grad.LIKELY
     # What it does with a gradient is out of sight, so none is shown for sure.
     node = graph.record(m, inputs, at, at_least) if inputs else None
     result = graph.output(m, node, Kind.UNKNOWN)
-    if m.recording:
+    if m.mode.recording:
         result.grad = Grad.MAYBE if node is None else min(node.level, Grad.LIKELY)
-    if m.autocast:
+    if m.mode.autocast:
         result.dtype = MIXED
     if node is not None and callee is not None:
         node.model = callee
-        m.model_calls.append((node.time, callee))
+        node.deferred = callee.storage.returned_by
         if callee.weights is not None and callee.weights.level:
-            graph.save(node, m.path, callee.weights, "the model", Grad.LIKELY, None).presumed = True
+            graph.presume_save(node, m.path, callee.weights, Grad.LIKELY, None)
     return result
 
 
@@ -97,53 +121,53 @@ def _take_flag(m: Machine, callee: Data | None, arguments: Arguments) -> Flag | 
         [option for option in options(given) if isinstance(option, Flag)] if given and is_for_layer else []
     )
     for value in arguments.everything():
-        if isinstance(value, Function) and (value.hot or value.closure is not None) and m.frame.statement:
+        if isinstance(value, Function) and (value.watched or value.closure is not None) and m.frame.statement:
             _guess_callback(m, value, arguments, m.frame.statement)
-        if value.hot and isinstance(value, Flag | Table):
-            for _, part in inside(m, [value], with_hot=True):
+        if value.watched and isinstance(value, Flag | Table):
+            for _, part in inside(m, [value], with_watched=True):
                 if isinstance(part, Flag) and part not in flags[:1]:
-                    m.flag_obstacles[part.node] = UNKNOWN_USE
+                    m.sites.keep_on(part, UNKNOWN_USE)
     return flags[0] if flags else None
 
 
 def _guess_callback(m: Machine, function: Function, arguments: Arguments, at: Located) -> None:
     """As `tree_map` or `pool.map` may, call it on the other arguments. This counts for safety alone."""
-    if m.guessing or not function.module.may_write(function.node):
+    if m.mode.guessing or not function.module.outline.has(function.node, *WRITING):
         return
-    m.guessing += 1
     given = tensors_inside(m, [value for value in arguments.everything() if value is not function])
     given = [(guard, data) for guard, data in given if data.kind is Kind.TENSOR or data.node is not None]
-    for data in m.visit(given[:_MAX_GUESSED_CALLS]):
-        m.call(function, Arguments([data]), at)
-    m.guessing -= 1
+    with m.mode.scope(guessing=True):
+        for data in m.paths.visit(given[: limits.GUESSED_VALUES]):
+            m.call(function, Arguments([data]), at)
 
 
 def _in_place(m: Machine, flag: Flag, target: Value, arguments: Arguments, at: Located) -> Value:
     inputs = read_all(m, arguments.everything(), at)
-    effect = Effect(flag_site(flag), at, "the layer", arguments.nodes.get(0), flag=flag, uncertain=True)
-    effect.node = graph.record(m, inputs, at, Grad.MAYBE)
+    write = switch_by(write_at(m, at, How.FLAG, "the layer", arguments.nodes.get(0)), flag)
+    write.uncertain = True
+    write.node = graph.record(m, inputs, at, Grad.MAYBE)
     for _, data in m.tensors(target):
         data.show(Kind.TENSOR)
-    written = overwrite(m, target, effect)
+    written = overwrite(m, target, write)
     return m.each(written, lambda data: views.loose(m, data) if isinstance(data, Data) else m.fresh())
 
 
-def lend(inputs: graph.Tensors, result: Data, keys: tuple[int, ...]) -> None:
+def note_deferred(inputs: Tensors, result: Data, keys: tuple[int, ...]) -> None:
     """Note the calls that must be followed if any of these values is written."""
-    result.storage.sources += keys
+    result.storage.returned_by += keys
     for _, data in inputs:
         storage = data.storage
-        if storage.origin is not Origin.STATE and keys[-1] not in storage.lent:
-            storage.lent += keys
+        if storage.origin is not Origin.STATE and keys[-1] not in storage.passed_to:
+            storage.passed_to += keys
 
 
-def put_off(m: Machine, key: int, arguments: Arguments, at: Located) -> Value:
+def defer(m: Machine, key: int, arguments: Arguments, at: Located) -> Value:
     """A call into the project that no write has asked for yet."""
     values = arguments.everything()
     receiver = values[0] if values and isinstance(values[0], Instance) else None
     if receiver is not None:
         receiver.unfollowed += (key,)
-        if m.constructing or not receiver.holds_data:
+        if m.mode.constructing or not receiver.holds_data:
             values = values[1:]
     inputs = read_all(m, values, at)
     result = _result(m, None, inputs, at)
@@ -156,23 +180,54 @@ def put_off(m: Machine, key: int, arguments: Arguments, at: Located) -> Value:
         result.grad = Grad.NO
     if receiver is not None and result.node is not None and receiver.native is not None:
         result.node.level = result.grad = Grad.LIKELY
-    lend(inputs, result, (key,))
+    if m.plan.trains and m.mode.recording and not m.mode.constructing:
+        _stand_in_for_forward(m, result, inputs, arguments, at)
+    result.base.is_from_tensors = bool(tensors) or result.grad >= Grad.LIKELY
+    note_deferred(inputs, result, (key,))
     for value in values:
         if isinstance(value, Table) or (isinstance(value, Items) and value.type_name != "tuple"):
             value.unfollowed += (key,)
     return result
 
 
+def _stand_in_for_forward(
+    m: Machine, result: Data, inputs: Tensors, arguments: Arguments, at: Located
+) -> None:
+    """A deferred call in training code may run the models that it is given, or that its objects hold."""
+    models = [
+        each for value in arguments.everything() for each in options(value) if isinstance(each, Instance)
+    ]
+    models += [
+        each
+        for holder in models
+        if not holder.is_module
+        for each in holder.held()
+        if isinstance(each, Instance)
+    ]
+    weights = [graph.presumed_weights(m, model, at) for model in models if model.is_module]
+    if not weights:
+        if result.node is not None:
+            result.node.deferred = (m.call_key(at),)
+        return
+    node = graph.record(m, [*inputs, *((m.path, each) for each in weights)], at, Grad.LIKELY)
+    assert node is not None
+    node.level = min(node.level, Grad.LIKELY)
+    node.model, node.deferred = next(each for each in models if each.is_module), (m.call_key(at),)
+    for each in weights:
+        graph.presume_save(node, m.path, each, Grad.LIKELY, None)
+    result.node, result.grad = node, node.level
+
+
 def give_up(m: Machine, arguments: Arguments) -> Value:
     """A call into the project that cannot be followed."""
     for value in arguments.everything():
-        if isinstance(value, Instance) and not value.hot:
+        if isinstance(value, Instance) and not value.watched:
             continue
-        lose(m, value)
+        lose_track(m, value)
     return m.lost()
 
 
-def entangle(m: Machine, arguments: Arguments, at: Located) -> Value:
+def call_escaping(m: Machine, arguments: Arguments, at: Located) -> Value:
     """A call that may keep its arguments or hand them back, as a container's constructor does."""
     inputs = tensors_inside(m, arguments.everything())
     _take_flag(m, None, arguments)
@@ -184,7 +239,7 @@ def entangle(m: Machine, arguments: Arguments, at: Located) -> Value:
         at,
     )
     if any(data.kind is not Kind.NUMBER for _, data in inputs):
-        keep(m, arguments.everything(), at)
+        escape(m, arguments.everything(), at)
         result.storage.origin = Origin.LOST
     return result
 

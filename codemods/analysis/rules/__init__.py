@@ -1,1 +1,1 @@
-"""The rules, with their words."""
+"""One file for each rule, with its words. `catalogue.py` finds them."""

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from autograd_fix.analysis.driver.roots import Run
+from autograd_fix.analysis.driver.runs import Run
 from autograd_fix.analysis.driver.survey import Survey
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.state.frames import Spot
@@ -59,7 +59,7 @@ class Verdict:
 
     def is_ours(self, assume_tensors: bool) -> bool:
         """Whether it is an in-place op on what may be a tensor that carries gradient."""
-        if self.site.how in (How.STEP, How.OTHER) or any(write.excused for write in self.writes):
+        if self.site.how in (How.STEP, How.OTHER) or any(write.deliberate for write in self.writes):
             return False
         if self.site.how is How.FLAG:
             return not self.writes or not all(write.intended for write in self.in_context or self.writes)
@@ -116,7 +116,6 @@ def _works_on_a_clone(write: Write) -> bool:
 
 def judge(survey: Survey) -> dict[ast.AST, Verdict]:
     module = survey.module
-    assert module is not None
     verdicts: dict[ast.AST, Verdict] = {}
     for run in survey.runs:
         for write in run.writes:
@@ -125,17 +124,18 @@ def judge(survey: Survey) -> dict[ast.AST, Verdict]:
                 verdict.writes.append(write)
                 if _is_in_context(write, run):
                     verdict.in_context.append(write)
-        for flag in run.flags_built:
+        for flag in run.sites.flags_built:
             if flag.module is module:
                 verdicts.setdefault(flag.node, Verdict(Site(module, flag.node, How.FLAG)))
     for run in survey.runs:
-        for node, kinds in run.other_kinds.items():
+        for node, kinds in run.sites.other_kinds.items():
             if node in verdicts:
                 verdicts[node].other_kinds |= kinds
-        for node, reason in (*run.flag_obstacles.items(), *survey.unfinished.items()):
+        for node, reason in (*run.sites.flag_obstacles.items(), *survey.unsafe.items()):
             if node in verdicts:
                 verdicts[node].site_obstacle = reason
-    failed = {run.root.unit for run in survey.runs if run.failed and not run.is_cut}
+    finished = {run.root.unit for run in survey.runs if not run.is_stopped}
+    failed = {run.root.unit for run in survey.runs if run.is_stopped} - finished
     for verdict in verdicts.values():
         if failed and module.unit_at(verdict.site.node.lineno) in failed:
             verdict.site_obstacle = TOO_COMPLEX

@@ -7,14 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from autograd_fix.analysis.state.guards import NEVER, Guard
+from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard
 from autograd_fix.analysis.state.values import Flag, Function, Items, Mode, Value
 
 if TYPE_CHECKING:
-    from autograd_fix.analysis.index.source_files import Module
-    from autograd_fix.analysis.rules.carried import Held
-
-Located = ast.stmt | ast.expr
+    from autograd_fix.analysis.index.source_files import Module, Unit
 
 
 class Frame:
@@ -36,6 +34,8 @@ class Frame:
     raised: Guard | None = None
     """Inside a `try`: the paths that go to its handlers."""
     statement: ast.stmt | None = None
+    value_times = 0, 0
+    """When the right-hand side of the current assignment began and ended."""
 
     def __init__(self, module: Module, live: Guard) -> None:
         self.module = module
@@ -69,13 +69,57 @@ class Spot(NamedTuple):
 class Loop:
     spot: Spot
     start: int
-    turn_start: int
+    iteration_start: int
     inexact: bool
-    """Whether the turns that we run stand for an unknown number."""
-    turns: int
-    last_turn: Guard
+    """Whether the iterations that we run stand for an unknown number."""
+    length: int
+    last_iteration: Guard
     """The paths that run all of them, or that do not come here."""
     broken: Guard = NEVER
     continued: Guard = NEVER
-    held: Held = field(default_factory=dict)
-    """What variables and attributes held as this turn began, if an earlier turn ran a backward."""
+    inner_loops: set[int] = field(default_factory=set)
+    """Those that have had their two iterations, by their call's key."""
+
+
+class CallStack:
+    def __init__(self, module: Module) -> None:
+        self.frame = Frame(module, ALWAYS)
+        self.loops: list[Loop] = []
+        self.module_frames = {module: self.frame}
+        self.called: set[ast.AST] = set()
+        """The functions that have run."""
+        self.closures: list[Value] = []
+        """The nested functions and classes that have been defined."""
+        self.unfinished: set[Unit] = set()
+        """The functions that a limit kept from being followed to their end."""
+
+    def note_unfinished(self, code: Frame | Function) -> None:
+        function = code.function if isinstance(code, Frame) else code
+        self.unfinished.add(code.module.unit_at(0 if function is None else function.node.lineno))
+
+    def module_frame(self, module: Module) -> Frame:
+        if module not in self.module_frames:
+            self.module_frames[module] = Frame(module, ALWAYS)
+        return self.module_frames[module]
+
+    def enter(self, frame: Frame, in_loops: bool = True) -> _Visit:
+        """For a `with` block that runs in another frame, inside the loops that are running or apart from
+        them."""
+        visit = _Visit(self, self.frame, self.loops)
+        self.frame, self.loops = frame, self.loops if in_loops else []
+        return visit
+
+    def is_inexact(self, since: int = 0) -> bool:
+        """Whether the running code stands for an unknown number of iterations of a loop."""
+        return any(loop.inexact and loop.start >= since for loop in self.loops)
+
+
+class _Visit:
+    def __init__(self, stack: CallStack, frame: Frame, loops: list[Loop]) -> None:
+        self._stack, self._frame, self._loops = stack, frame, loops
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.frame, self._stack.loops = self._frame, self._loops

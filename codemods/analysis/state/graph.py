@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from autograd_fix.analysis.state.frames import Located
+from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state.guards import Guard
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.tape import Node, Save
+from autograd_fix.analysis.state.tape import Node, Save, Tensors
 from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
+from autograd_fix.analysis.state.values import Instance
 
-Tensors = list[tuple[Guard, Data]]
+_OUTSIDE = (Origin.ARGUMENT, Origin.STATE)
 
 
 def level_of(tensors: Iterable[tuple[Guard, Data]]) -> Grad:
@@ -24,13 +25,18 @@ def level_of(tensors: Iterable[tuple[Guard, Data]]) -> Grad:
 
 def record(m: Machine, inputs: Tensors, node: Located, at_least: Grad = Grad.NO) -> Node | None:
     """The graph's node for an op on these inputs, if autograd would make one."""
-    if not m.recording:
+    if not m.mode.recording:
         return None
     level = max(level_of(inputs), at_least)
     if not level:
         return None
     parents = [(guard, parent) for guard, data in inputs if data.level for parent in data.nodes]
-    return Node(m.tick(), m.spot(node), m.path, level, parents)
+    made = Node(m.tape.tick(), m.spot(node), m.path, level, parents)
+    if m.plan.trains:
+        made.has_outside_input = any(
+            data.level and not data.nodes and data.storage.origin in _OUTSIDE for _, data in inputs
+        )
+    return made
 
 
 def output(m: Machine, node: Node | None, kind: Kind = Kind.TENSOR) -> Data:
@@ -50,11 +56,19 @@ def save(node: Node, guard: Guard, data: Data, op: str, level: Grad, expression:
     return saved
 
 
+def presume_save(node: Node, guard: Guard, data: Data, level: Grad, expression: ast.expr | None) -> Save:
+    """A callable out of sight may have saved it. That bears on faults alone, and not on what is ours."""
+    before = data.base.fresh, data.base.last_write
+    saved = save(node, guard, data, "the model", level, expression)
+    saved.presumed, (data.base.fresh, data.base.last_write) = True, before
+    return saved
+
+
 def make_leaf(m: Machine, data: Data, node: Located, level: Grad = Grad.YES) -> Data:
     """From now on it requires gradient."""
     data.grad, data.detached = level, False
     if data.base.leaf is None:
-        data.base.leaf = Node(m.tick(), m.spot(node), m.path, level, [])
+        data.base.leaf = Node(m.tape.tick(), m.spot(node), m.path, level, [])
         data.base.leaf.leaf = data.base
     data.node = data.base.leaf
     return data
@@ -81,3 +95,14 @@ def set_requires_grad(m: Machine, data: Data, wanted: object, node: Located) -> 
         make_leaf(m, data, node, Grad.YES if wanted is True else Grad.MAYBE)
     elif wanted is True:
         data.grad = Grad.YES
+
+
+def presumed_weights(m: Machine, model: Data | Instance, at: Located) -> Data:
+    """One tensor for all the parameters of a model that is out of sight or not followed.
+
+    They may be frozen.
+    """
+    if model.weights is None:
+        model.weights = parameter(m, at, Grad.MAYBE)
+        model.weights.base.stands_for_model = isinstance(model, Instance)
+    return model.weights

@@ -6,55 +6,66 @@ clash only if some path has both.
 
 from __future__ import annotations
 
+from enum import IntFlag
+
+from autograd_fix.analysis import limits
+from autograd_fix.analysis.state.budget import Budget
+
 Guard = int
+"""Equal conditions are the same integer, and a negation differs in the lowest bit."""
 NEVER: Guard = 0
 ALWAYS: Guard = 1
-_FINE, _COARSE = 200, 4
-_HARD_LIMIT = 8_000
 
 
-class TooComplexError(Exception):
-    """The run has used up its budget."""
+class Unknown(IntFlag):
+    """What a decision stands for."""
+
+    CHOICE = 0
+    """The program's own: it may go either way."""
+    GUESS = 1
+    """Our ignorance. A fault must hold whichever way it falls."""
+    SETTING = 2
+    """A setting that picks from a table. A fault that holds for some picks only is a suspect."""
+    WIDENED = 4
+    """The program's choice, whose ties to its other choices are forgotten."""
+
+
+_BATCH = 32
+_WIDENED = int(Unknown.WIDENED)
 
 
 class Guards:
-    """Equal conditions are the same integer. The newest decision is at the top, so it is cheap to add."""
+    """The newest decision is at the top of a diagram, so it is cheap to add."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
         self._nodes: list[tuple[int, Guard, Guard]] = [(0, NEVER, NEVER), (0, ALWAYS, ALWAYS)]
         self._cubes = [0, 1]
+        self._marks = [0]
+        """For each guard and its negation, the kinds of decision that they depend on."""
+        self._decisions = [0]
         self._interned: dict[tuple[int, Guard, Guard], Guard] = {}
-        self._conjunctions: dict[tuple[Guard, Guard], Guard] = {}
-        self._negations: dict[Guard, Guard] = {NEVER: ALWAYS, ALWAYS: NEVER}
-        self._guesses: set[int] = set()
-        self._decisions = 0
-        self.allowed_work = 0
-        """How many conjunctions may be worked out before only simple guards are kept exact."""
+        self._conjunctions: dict[int, Guard] = {}
+        self._settled: dict[tuple[Guard, int], Guard] = {}
 
     def is_intricate(self, a: Guard, beside: Guard = NEVER) -> bool:
-        """Guards can grow exponentially. One that is getting costly must give way to a vaguer one."""
+        """Whether it has become so costly that it must be widened."""
         cubes = self._cubes[a]
-        if cubes <= _COARSE or cubes <= self._cubes[beside]:
+        if cubes <= limits.COARSE_CUBES or cubes <= self._cubes[beside]:
             return False
-        return cubes > _FINE or len(self._conjunctions) > self.allowed_work
+        return cubes > limits.EXACT_CUBES or self._budget.is_spent
 
-    def decision(self, guess: bool = False) -> Guard:
-        """A new unknown. A `guess` stands for our ignorance, and not for a choice the program makes."""
-        self._decisions += 1
-        if guess:
-            self._guesses.add(self._decisions)
-        return self._node(self._decisions, NEVER, ALWAYS)
+    def decision(self, kind: Unknown = Unknown.CHOICE) -> Guard:
+        self._decisions.append(int(kind))
+        return self._node(len(self._decisions) - 1, NEVER, ALWAYS)
 
-    def one_of(self, count: int, guess: bool = False) -> list[Guard]:
+    def one_of(self, count: int, kind: Unknown = Unknown.CHOICE) -> list[Guard]:
         """Guards of which exactly one holds."""
         picks = [ALWAYS]
         while len(picks) < count:
-            decision = self.decision(guess)
+            decision = self.decision(kind)
             split, whole = picks[: count - len(picks)], picks[count - len(picks) :]
-            picks = [
-                *whole,
-                *(self.both(pick, side) for pick in split for side in (decision, self.negate(decision))),
-            ]
+            picks = [*whole, *(self.both(pick, side) for pick in split for side in (decision, decision ^ 1))]
         return picks
 
     def both(self, a: Guard, b: Guard) -> Guard:
@@ -62,68 +73,86 @@ class Guards:
             a, b = b, a
         if a <= ALWAYS or a == b:
             return b if a else NEVER
-        known = self._conjunctions.get((a, b))
+        if a ^ b == 1:
+            return NEVER
+        key = a << 30 | b
+        known = self._conjunctions.get(key)
         if known is None:
-            if self._negations.get(a) == b:
-                return NEVER
-            a_top, a_low, a_high = self._nodes[a]
+            top, a_low, a_high = self._nodes[a]
             b_top, b_low, b_high = self._nodes[b]
-            if a_top > b_top:
+            if top > b_top:
                 b_low = b_high = b
-            elif b_top > a_top:
-                a_top, a_low, a_high = b_top, a, a
-            if len(self._conjunctions) > self.allowed_work + _HARD_LIMIT:
-                raise TooComplexError
-            known = self._node(a_top, self.both(a_low, b_low), self.both(a_high, b_high))
-            self._conjunctions[a, b] = known
+            elif b_top > top:
+                top, a_low, a_high = b_top, a, a
+            # Most nodes have a constant on one side, which needs no further call.
+            low = (
+                b_low
+                if a_low == ALWAYS
+                else a_low and (a_low if b_low == ALWAYS else b_low and self.both(a_low, b_low))
+            )
+            high = (
+                b_high
+                if a_high == ALWAYS
+                else a_high and (a_high if b_high == ALWAYS else b_high and self.both(a_high, b_high))
+            )
+            known = self._conjunctions[key] = low if low == high else self._node(top, low, high)
+            if not len(self._conjunctions) % _BATCH:
+                self._budget.spend(_BATCH * limits.CONDITION_WORK)
         return known
 
     def negate(self, a: Guard) -> Guard:
-        known = self._negations.get(a)
-        if known is None:
-            top, low, high = self._nodes[a]
-            known = self._node(top, self.negate(low), self.negate(high))
-            self._negations[a], self._negations[known] = known, a
-        return known
+        return a ^ 1
 
     def either(self, a: Guard, b: Guard) -> Guard:
-        if not a or a == b:
-            return b
-        if not b:
-            return a
-        return self.negate(self.both(self.negate(a), self.negate(b)))
+        return self.both(a ^ 1, b ^ 1) ^ 1
 
     def at_least(self, a: Guard, b: Guard) -> Guard:
-        """`either`, but everywhere once that has become too intricate."""
+        """`either` for what rules a fix out: everywhere, once that has become too intricate."""
         union = self.either(a, b)
         return ALWAYS if self.is_intricate(union) else union
 
+    def at_most(self, a: Guard, b: Guard) -> Guard:
+        """`either` for what proves an error: only `a`, once that has become too intricate."""
+        union = self.either(a, b)
+        return a if a and self.is_intricate(union, a) else union
+
     def without(self, a: Guard, b: Guard) -> Guard:
-        return self.both(a, self.negate(b))
+        return self.both(a, b ^ 1)
 
     def implies(self, a: Guard, b: Guard) -> bool:
-        return a == b or not self.without(a, b)
+        return a == b or not self.both(a, b ^ 1)
 
-    def is_certain(self, a: Guard) -> bool:
-        """Whether some path satisfies `a` however the guesses fall."""
-        settled: dict[Guard, Guard] = {NEVER: NEVER, ALWAYS: ALWAYS}
+    def jointly(self, a: Guard, b: Guard) -> Guard:
+        """`both` for what proves an error.
 
-        def settle(guard: Guard) -> Guard:
-            if guard not in settled:
-                top, low, high = self._nodes[guard]
-                low, high = settle(low), settle(high)
-                settled[guard] = self.both(low, high) if top in self._guesses else self._node(top, low, high)
-            return settled[guard]
+        Widened conditions are known to meet only if one implies the other.
+        """
+        meeting = self.both(a, b)
+        is_widened = self._marks[a >> 1] & self._marks[b >> 1] & _WIDENED
+        return NEVER if is_widened and meeting not in (a, b) else meeting
 
-        return bool(settle(a) if self._guesses else a)
+    def regardless_of(self, a: Guard, kinds: int) -> Guard:
+        """The paths that satisfy `a` however the decisions of these kinds fall."""
+        if not self._marks[a >> 1] & kinds:
+            return a
+        if (a, kinds) not in self._settled:
+            self._budget.spend(limits.CONDITION_WORK)
+            top, low, high = self._nodes[a]
+            low, high = self.regardless_of(low, kinds), self.regardless_of(high, kinds)
+            is_moot = low == high or self._decisions[top] & kinds
+            self._settled[a, kinds] = self.both(low, high) if is_moot else self._node(top, low, high)
+        return self._settled[a, kinds]
 
     def _node(self, top: int, low: Guard, high: Guard) -> Guard:
-        if low == high:
-            return low
+        negated = low & 1
+        if negated:
+            low, high = low ^ 1, high ^ 1
         key = (top, low, high)
         known = self._interned.get(key)
         if known is None:
-            known = self._interned[key] = len(self._nodes)
-            self._nodes.append(key)
-            self._cubes.append(self._cubes[low] + self._cubes[high])
-        return known
+            cubes, marks = self._cubes, self._marks
+            known = self._interned[key] = len(cubes)
+            self._nodes += (key, (top, low ^ 1, high ^ 1))
+            cubes += (cubes[low] + cubes[high], cubes[low ^ 1] + cubes[high ^ 1])
+            marks.append(self._decisions[top] | marks[low >> 1] | marks[high >> 1])
+        return known | negated

@@ -9,12 +9,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis.state.frames import Frame, Located
+from autograd_fix.analysis import limits
+from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.state.frames import Frame
 from autograd_fix.analysis.state.guards import ALWAYS, Guard
 from autograd_fix.analysis.state.tensors import Data, Origin
 from autograd_fix.analysis.state.values import (
     Choice,
+    Class,
     Const,
+    External,
     Flag,
     Function,
     Instance,
@@ -30,14 +34,16 @@ if TYPE_CHECKING:
     from autograd_fix.analysis.state.machine import Machine
 
 NOT_FOLLOWED = "it passes through code that could not be followed"
-_RECENT_READS = 8
+
+
+_WITHOUT_PARTS = (Const, Scalar, External, Class)
 
 
 def read(m: Machine, guard: Guard, data: Data, node: Located | None, only_shape: bool = False) -> None:
     storage = data.storage
     if not only_shape:
         if storage.origin is not Origin.STATE:
-            storage.reads = (*storage.reads[-_RECENT_READS:], m.tick())
+            storage.reads = (*storage.reads[-limits.RECENT_READS :], m.tape.tick())
         if data.produced_by is not None:
             data.produced_by.result_used = True
     writes = storage.unobserved
@@ -47,6 +53,7 @@ def read(m: Machine, guard: Guard, data: Data, node: Located | None, only_shape:
         write = writes[index]
         if write.time <= data.born:
             break
+        m.budget.spend(limits.VISIT_WORK)
         if write.reshapes and (reshaped := write.target.own_object) and reshaped is not data.own_object:
             continue
         if (
@@ -61,35 +68,47 @@ def read(m: Machine, guard: Guard, data: Data, node: Located | None, only_shape:
                 write.observer = write.spot if node is None else m.spot(node)
 
 
-def inside(m: Machine, values: Iterable[Value], with_hot: bool = False) -> Iterator[tuple[Guard, Value]]:
+def inside(
+    m: Machine, values: Iterable[Value], with_watched: bool = False, with_state: bool = False
+) -> list[tuple[Guard, Value]]:
     """Everything that can be reached from these values, themselves included."""
-    pending = [(m.path, value) for value in values]
+    guards, path = m.guards, m.paths.running
+    pending = [(path, value) for value in values]
+    found: list[tuple[Guard, Value]] = []
     seen: dict[Value, Guard] = {}
+    visits = 0
     while pending:
         guard, value = pending.pop()
+        visits += 1
         kind = type(value)
         if kind is Const or kind is Scalar or not guard:
             continue
-        if (
-            isinstance(value, Instance)
-            and not (value.holds_data or (with_hot and value.hot))
-            and value.is_module
-        ):
-            continue
-        if value in seen:
-            if m.guards.implies(guard, seen[value]):
+        if kind is Instance and not (with_state or value.holds_data or (with_watched and value.watched)):
+            assert isinstance(value, Instance)
+            if value.is_module:
                 continue
-            guard = m.guards.at_least(guard, seen[value])
+        if before := seen.get(value):
+            if guards.implies(guard, before):
+                continue
+            guard = guards.at_least(guard, before)
         seen[value] = guard
-        if isinstance(value, Choice | Items):
-            for when, part in value.options if isinstance(value, Choice) else value.entries:
+        if isinstance(value, Data):
+            found.append((guard, value))
+            if not value.attributes:
+                continue
+        elif isinstance(value, Choice | Items):
+            for when, part in value.entries if isinstance(value, Items) else value.options:
                 if type(part) is not Const and type(part) is not Scalar:
                     # Paths matter only for what can be rewritten.
-                    pending.append((m.guards.both(guard, when) if part.holds_data else guard, part))
-            if isinstance(value, Choice):
+                    pending.append((guards.both(guard, when) if part.holds_data else guard, part))
+            if not isinstance(value, Items):
                 continue
-        yield guard, value
+            found.append((guard, value))
+        else:
+            found.append((guard, value))
         pending += [(guard, part) for part in _parts(value)]
+    m.budget.spend(limits.VISIT_WORK * visits)
+    return found
 
 
 def _parts(value: Value) -> Iterable[Value]:
@@ -124,7 +143,7 @@ def tensors_inside(m: Machine, values: Iterable[Value]) -> list[tuple[Guard, Dat
     for value in values:
         if type(value) is Data and value.attributes is None:
             found.append((m.path, value))
-        elif type(value) is not Const and type(value) is not Scalar:
+        elif not isinstance(value, _WITHOUT_PARTS):
             others.append(value)
     if others:
         found += [(guard, value) for guard, value in inside(m, others) if type(value) is Data]
@@ -138,29 +157,29 @@ def read_all(m: Machine, values: Iterable[Value], node: Located | None) -> list[
     return found
 
 
-def keep(m: Machine, values: Iterable[Value], node: Located) -> None:
+def escape(m: Machine, values: Iterable[Value], node: Located) -> None:
     """Something out of sight now holds these values, and may read them at any time."""
     for guard, data in read_all(m, values, node):
-        data.storage.kept = m.guards.at_least(data.storage.kept, guard)
-        data.storage.kept_at = m.spot(node)
+        data.storage.escaped = m.guards.at_least(data.storage.escaped, guard)
+        data.storage.escaped_at = m.spot(node)
 
 
-def lose(m: Machine, value: Value, when: Guard = ALWAYS) -> None:
+def lose_track(m: Machine, value: Value, when: Guard = ALWAYS) -> None:
     """Stop tracking a value. Nothing in it can be rewritten any more."""
-    for guard, part in inside(m, [value], with_hot=True):
+    for guard, part in inside(m, [value], with_watched=True):
         if isinstance(part, Flag):
-            m.flag_obstacles[part.node] = NOT_FOLLOWED
+            m.sites.keep_on(part, NOT_FOLLOWED)
         elif isinstance(part, Data):
             read(m, m.guards.both(guard, when), part, None)
             if part.flag is not None:
-                m.flag_obstacles[part.flag.node] = NOT_FOLLOWED
+                m.sites.keep_on(part.flag, NOT_FOLLOWED)
             if part.storage.origin is not Origin.STATE:
                 part.storage.origin = Origin.LOST
 
 
 def make_state(m: Machine, values: Iterable[Value]) -> None:
     """These values outlive the call that is about to be run."""
-    for _, value in list(inside(m, [value for value in values if value.holds_data])):
+    for _, value in inside(m, [value for value in values if value.holds_data]):
         if isinstance(value, Data) and value.storage.origin is not Origin.LOST:
             value.storage.origin = Origin.STATE
         elif isinstance(value, Instance | Items | Table):

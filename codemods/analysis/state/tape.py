@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import ast
 import heapq
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from autograd_fix.analysis.state.frames import Located, Loop, Spot
+from autograd_fix.analysis import limits
+from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.state.budget import Budget
+from autograd_fix.analysis.state.frames import Loop, Spot
 from autograd_fix.analysis.state.guards import NEVER, Guard, Guards
 from autograd_fix.analysis.state.tensors import Base, Data, Grad, Kind
-from autograd_fix.analysis.state.values import Flag
-from autograd_fix.rules import Rule
+from autograd_fix.analysis.state.values import Flag, Instance
 
 if TYPE_CHECKING:
-    from autograd_fix.analysis.fixes.cures import Cure
     from autograd_fix.analysis.index.source_files import Module
+
+
+Tensors = list[tuple[Guard, Data]]
 
 
 class Node:
@@ -25,8 +28,12 @@ class Node:
     leaf: Base | None = None
     freed: Guard = NEVER
     last_backward: Backward | None = None
-    model: Data | None = None
-    """The callable out of sight that made it."""
+    deferred: tuple[int, ...] = ()
+    """The deferred calls that made it or its model. Following them shows what it saves."""
+    has_outside_input = False
+    """Whether a caller could hand it a tensor that has a graph already."""
+    model: Data | Instance | None = None
+    """The callable that made it, if that is out of sight or was not followed."""
 
     def __init__(
         self, time: int, spot: Spot, guard: Guard, level: Grad, parents: list[tuple[Guard, Node]]
@@ -51,18 +58,18 @@ class Save:
     by_function: bool = False
     on_gpu: bool = False
     presumed: bool = False
-    """The model is out of sight, and only presumably saves its weights."""
+    """The callable is out of sight, and only presumably saves it."""
     overwritten: list[tuple[Guard, Write]] = field(default_factory=list)
 
 
 class How(Enum):
     """The syntax of a write."""
 
-    AUGMENTED = Rule.AUGMENTED_ASSIGNMENT
-    ITEM = Rule.ITEM_ASSIGNMENT
-    FLAG = Rule.INPLACE_FLAG
-    METHOD = Rule.INPLACE_METHOD
-    OUT = Rule.OUT_ARGUMENT
+    AUGMENTED = "augmented assignment"
+    ITEM = "item assignment"
+    FLAG = "flag"
+    METHOD = "method"
+    OUT = "out argument"
     STEP = "step"
     OTHER = "other"
 
@@ -78,56 +85,70 @@ class Site:
 
 @dataclass(eq=False)
 class Write:
-    """One execution of a site, on one tensor."""
+    """One execution of a site. The op describes it, and each tensor that it may reach gets a copy."""
 
     site: Site
     spot: Spot
-    target: Data
-    guard: Guard
-    time: int
     op: str
-    level: Grad
-    """How surely the target or what is written into it carries gradient."""
     expression: ast.expr | None = None
     """The target as it is spelt; for an item, the tensor that holds it."""
-    has_operands: bool = False
-    operand_level: Grad = Grad.NO
+    operands: Tensors = field(default_factory=list)
+    """The other tensors whose values go into the result."""
+    node: Node | None = None
+    flag: Flag | None = None
+    twin: str | None = None
     recording: bool = True
     partial: bool = False
     reshapes: bool = False
     untracked: bool = False
     uncertain: bool = False
     """The callee or the layer's class is a guess, so this counts for safety and never for an error."""
+    arithmetic: bool = False
+    changes_dtype: bool = False
+    """Whether the out-of-place form may take another dtype from its operands."""
+    loses_layout: bool = False
+    """Whether the out-of-place form may make the result contiguous."""
+    obstacle: str | None = None
+    """Why the write cannot be made out of place."""
+
+    target: Data = field(init=False)
+    guard: Guard = NEVER
+    time: int = 0
+    level: Grad = Grad.NO
+    """How surely the target or what is written into it carries gradient."""
+    operand_level: Grad = Grad.NO
     is_update: bool = False
-    flag: Flag | None = None
-    twin: str | None = None
-    node: Node | None = None
+    intended: bool = False
+    """Not ours here: no gradient is recorded, or it fills a new buffer."""
+    deliberate: bool = False
+    """Not ours anywhere: it is behind a switch, or a test that there is no gradient."""
+    unfollowed: tuple[int, ...] = ()
+    """The deferred calls that it depends on."""
+    has_spoilt: bool = False
+    on_state: bool = False
+    in_constructor: bool = False
+    reaches_caller: bool = False
+    reads_target: bool = False
+    outlived_loop: Loop | None = None
+    follows: Write | None = None
+    """The write before it on the same tensor, on every path, with no save in between."""
+
     kind: Kind = Kind.UNKNOWN
     """Settled when the run ends, since later uses show it too."""
     looks_like_tensor: bool = False
-    arithmetic: bool = False
-    intended: bool = False
-    """Not ours here: no gradient is recorded, or it fills a new buffer."""
-    excused: bool = False
-    """Not ours anywhere: it is behind a switch, or a test that there is no gradient."""
-    unfollowed: tuple[int, ...] = ()
-    on_state: bool = False
-    obstacle: str | None = None
-    """Why the write cannot be made out of place."""
     observer: Spot | None = None
-    reaches_caller: bool = False
+    """Where an older reference read the tensor afterwards."""
     depends_on_caller: bool = False
     """Only a caller can show whether a callable on the way returns its input."""
     result_used: bool = False
     is_statement: bool = False
     """A call whose result is dropped, so that a rewrite must assign it."""
-    changes_dtype: bool = False
-    loses_layout: bool = False
-    reads_target: bool = False
-    outlived_loop: Loop | None = None
-    follows: Write | None = None
-    """The write before it on the same tensor, on every path, with no save in between."""
     shadow_of: Write | None = None
+
+    def copy(self) -> Write:
+        other = Write.__new__(Write)
+        other.__dict__.update(self.__dict__)
+        return other
 
 
 @dataclass(eq=False)
@@ -137,42 +158,97 @@ class Backward:
     retains: bool
     reached: dict[Node, Guard]
     loops: list[tuple[Loop, int]]
-    """The loops around it, each with the time at which the current turn began."""
+    """The loops around it, each with the time at which the current iteration began."""
     starts: list[Node]
+    guard: Guard
 
 
 @dataclass(eq=False)
-class Fault:
-    rule: Rule
+class Clash:
+    """A write to saved tensors that a backward needs, or that escape to a backward out of sight."""
+
+    write: Write
+    saves: list[Save]
+    backward: Backward | None
+    is_as_set: bool = True
+    """Whether it happens with the settings that the code shows."""
+
+
+class Step(NamedTuple):
+    """A call of `step`. For the parameters that are known, it is also a write to each."""
+
+    time: int
     spot: Spot
-    write: Write | None = None
-    saves: list[Save] = field(default_factory=list)
-    backward: Backward | None = None
-    suspect: bool = False
-    provisional: bool = False
-    """It rests on what a caller does, so a caller in sight has the last word."""
-    presumes_loop: bool = False
-    evidence: list[tuple[Spot, str]] = field(default_factory=list)
-    cure: Cure | None = None
+    guard: Guard
+    is_resolved: bool
+    """Whether all of them are known."""
+    receivers: tuple[Base, ...] = ()
+    """What it was called on, if that may be no optimizer at all."""
+    deferred: tuple[int, ...] = ()
+    """The deferred calls that may show its parameters."""
+    model: Base | None = None
+    """For a `load_state_dict`, the model out of sight whose weights it replaces."""
 
 
-def reach(guards: Guards, starts: Iterable[tuple[Guard, Node]]) -> dict[Node, Guard]:
-    """The nodes that a backward from `starts` visits, newest first, and on which paths."""
-    pending: dict[Node, Guard] = {}
-    queue: list[tuple[int, int, Node]] = []
+class Tape:
+    """What has happened in a run, in order."""
 
-    def add(guard: Guard, node: Node) -> None:
-        if guard:
+    def __init__(self, guards: Guards, budget: Budget) -> None:
+        self._guards, self._budget = guards, budget
+        self.clock = 1
+        self.writes: list[Write] = []
+        self.backwards: list[Backward] = []
+        self.steps: list[Step] = []
+        self.reloads: list[Step] = []
+        self.hooks: list[Spot] = []
+        self.overwritten: list[Save] = []
+        self.spoiling: dict[ast.AST, Guard] = {}
+        """For each write, the paths on which it reached a saved tensor."""
+
+    def tick(self) -> int:
+        self.clock += 1
+        return self.clock
+
+    def spoil_saves(self, write: Write) -> None:
+        guards, base = self._guards, write.target.base
+        if not base.saves:
+            return
+        self._budget.spend(limits.VISIT_WORK * len(base.saves))
+        for save in base.saves:
+            if clash := guards.jointly(save.intact, write.guard):
+                if not save.overwritten:
+                    self.overwritten.append(save)
+                save.overwritten.append((clash, write))
+                write.has_spoilt = True
+                self.spoiling[write.spot.node] = guards.at_most(
+                    self.spoiling.get(write.spot.node, NEVER), clash
+                )
+                save.intact = guards.without(save.intact, write.guard)
+        base.saves = [save for save in base.saves if save.intact]
+
+    def reach(self, tensors: Tensors) -> dict[Node, Guard]:
+        """The nodes that a backward from these tensors visits, newest first, and on which paths it surely
+        does."""
+        guards = self._guards
+        pending: dict[Node, Guard] = {}
+        queue: list[tuple[int, int, Node]] = []
+
+        def add(guard: Guard, node: Node) -> None:
             if node not in pending:
                 heapq.heappush(queue, (-node.time, len(pending), node))
-            pending[node] = guards.at_least(pending.get(node, NEVER), guard)
+                pending[node] = guard
+            elif pending[node] != guard:
+                pending[node] = guards.at_most(pending[node], guard)
 
-    for guard, node in starts:
-        add(guard, node)
-    reached = {}
-    while queue:
-        node = heapq.heappop(queue)[2]
-        guard = reached[node] = pending[node]
-        for edge, parent in node.parents:
-            add(guards.both(guard, edge), parent)
-    return reached
+        for guard, data in tensors:
+            for node in data.nodes if guard else ():
+                add(guard, node)
+        reached = {}
+        while queue:
+            node = heapq.heappop(queue)[2]
+            guard = reached[node] = pending[node]
+            for edge, parent in node.parents:
+                if through := guards.both(guard, edge):
+                    add(through, parent)
+        self._budget.spend(2 * limits.VISIT_WORK * len(reached))
+        return reached

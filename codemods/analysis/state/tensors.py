@@ -59,14 +59,14 @@ class Storage:
     origin = Origin.LOCAL
     name = ""
     """The parameter that brought it in."""
-    kept: Guard = NEVER
+    escaped: Guard = NEVER
     """Where something out of sight holds on to it."""
-    kept_at: Spot | None = None
+    escaped_at: Spot | None = None
     reads: tuple[int, ...] = ()
     """When it was last read."""
-    sources: tuple[int, ...] = ()
+    returned_by: tuple[int, ...] = ()
     """The calls, not yet followed, that produced it."""
-    lent: tuple[int, ...] = ()
+    passed_to: tuple[int, ...] = ()
     """The calls, not yet followed, that received it."""
     maybe_input: Storage | None = None
     """The input of the callable that returned it, which a caller may show to be an identity."""
@@ -84,6 +84,15 @@ class Base:
     """Just allocated or cloned, and saved by nothing."""
     leaf: Node | None = None
     is_parameter = False
+    is_activation = False
+    """A layer of unknown class that was built with no sizes."""
+    is_from_tensors = False
+    """A deferred call made it of tensors, or with a model."""
+    is_buffer = False
+    stands_for_model = False
+    """One tensor for all the parameters of a module of the project."""
+    clears_gradients = False
+    """`zero_grad` was called on it, so it is an optimizer or a model."""
     has_grad = False
     """Whether a backward has filled its `.grad`, so that a step will write it."""
     last_write: Write | None = None
@@ -136,6 +145,8 @@ class Data(Value):
     """Set for a view that is surely a Python object of its own, whose shape can change alone.
 
     The list stands for that object, and holds the frame that made it."""
+    may_view: Data | None = None
+    """What it is a view of if its index is a number, and a copy of if that is a tensor."""
     has_dimensions = False
     """It is known not to be 0-d, so that as an index it makes a copy."""
     restriction: Restriction | None = None

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis.state.guards import Guard
+from autograd_fix.analysis.index.effects import Effects
+from autograd_fix.analysis.state.guards import ALWAYS, Guard
 
 if TYPE_CHECKING:
-    from autograd_fix.analysis.index.source_files import Module
+    from autograd_fix.analysis.index.source_files import FunctionNode, Module
     from autograd_fix.analysis.state.frames import Frame, Spot
-
-FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+    from autograd_fix.analysis.state.tensors import Data
 
 
 class Value:
-    hot = False
+    watched = False
     """It holds a flag or a function under study, so calls that receive it must be followed."""
     holds_data = False
     """Whether there may be a tensor inside that is not state. If not, a module need not be searched."""
@@ -28,19 +29,25 @@ class Scalar(Value):
 
 
 class Const(Value):
-    soft = False
-    """A setting that someone may change: safety considers other values too, errors only this one."""
+    is_setting = False
+    """Someone may change it: safety considers other values too, errors only this one."""
 
     def __init__(self, value: object) -> None:
         self.value = value
 
 
+class Index(Const):
+    """The number of an iteration that we run, which stands for any other too."""
+
+    is_setting = True
+
+
 class Flag(Const):
     """A literal `True` that is given as `inplace`."""
 
-    def __init__(self, module: Module, node: ast.expr, hot: bool) -> None:
+    def __init__(self, module: Module, node: ast.expr, watched: bool) -> None:
         super().__init__(True)
-        self.module, self.node, self.hot = module, node, hot
+        self.module, self.node, self.watched = module, node, watched
 
 
 NONE = Const(None)
@@ -61,14 +68,37 @@ class Choice(Value):
     def __init__(self, options: list[tuple[Guard, Value]]) -> None:
         self.options = options
         for _, value in options:
-            if value.hot:
-                self.hot = True
+            if value.watched:
+                self.watched = True
             if value.holds_data:
                 self.holds_data = True
 
     def without_none(self) -> Choice:
         """`None` has no attributes or items, so a program that takes one does not get here with it."""
         return Choice([(guard, option) for guard, option in self.options if option is not NONE])
+
+
+class Overlay(Choice):
+    """What a place holds after a store on some paths.
+
+    Most are read on those alone, so it is joined lazily.
+    """
+
+    def __init__(self, guard: Guard, new: Value, old: Value, join: Callable[[Overlay], Value]) -> None:
+        self.guard, self.new, self.old, self.join = guard, new, old, join
+        self.watched, self.holds_data = new.watched or old.watched, new.holds_data or old.holds_data
+        self.joined: Choice | None = None
+
+    @property
+    def options(self) -> list[tuple[Guard, Value]]:
+        if self.joined is None:
+            value = self.join(self)
+            self.joined = value if isinstance(value, Choice) else Choice([(ALWAYS, value)])
+        return self.joined.options
+
+    @options.setter
+    def options(self, widened: list[tuple[Guard, Value]]) -> None:
+        self.joined = Choice(widened)
 
 
 class Holder(Value):
@@ -83,8 +113,8 @@ class Holder(Value):
         for option in options(value):
             if isinstance(option, Holder) and self not in option.owners[-4:]:
                 option.owners += (self,)
-            if option.hot:
-                self._mark("hot")
+            if option.watched:
+                self._mark("watched")
             if option.holds_data:
                 self._mark("holds_data")
 
@@ -173,6 +203,10 @@ class Function(Value):
         self.node, self.module, self.closure, self.cls = node, module, closure, cls
         self.holds_data = closure is not None
 
+    @property
+    def effects(self) -> Effects:
+        return self.module.effects(self.node)
+
 
 class Class(Value):
     lineage: list[Class] | None = None
@@ -192,7 +226,15 @@ class Instance(Holder):
     """The content of a `Sequential` or another container module, or an optimizer's parameters."""
     hooks: tuple[tuple[str, Guard, Value], ...] = ()
     buffers: tuple[str, ...] = ()
+    is_lost = False
+    """The budget did not allow for running its constructor."""
+    key = 0
+    """Of the call that constructs it."""
+    deferred_constructors: tuple[int, ...] = ()
     built_at: Spot | None = None
+    weights: Data | None = None
+    """For a module of the project, one tensor that stands for its parameters in calls that are not
+    followed."""
     is_root = False
     """Made up to run a method, so that its real class may be a subclass."""
 
@@ -206,6 +248,15 @@ class Instance(Holder):
     def is_module(self) -> bool:
         return self.native is not None and self.native.startswith("nn.")
 
+    def held(self) -> Iterator[Value]:
+        """Its attributes, its children and what its constructor is still to get, in any alternative."""
+        values = [*self.attributes.values(), *(self.pending[0].everything() if self.pending else ())]
+        if isinstance(self.children, Table):
+            values += self.children.entries.values()
+        elif self.children is not None:
+            values += (value for _, value in self.children.entries)
+        return (option for value in values for option in options(value))
+
     def put(self, name: str, value: Value) -> None:
         self.attributes[name] = value
         self.adopt(value)
@@ -215,10 +266,10 @@ class Method(Value):
     """A method of something whose code is out of sight, with its receiver."""
 
     def __init__(self, receiver: Value, name: str) -> None:
-        self.receiver, self.name, self.hot, self.holds_data = (
+        self.receiver, self.name, self.watched, self.holds_data = (
             receiver,
             name,
-            receiver.hot,
+            receiver.watched,
             receiver.holds_data,
         )
 
@@ -229,7 +280,7 @@ class Partial(Value):
     def __init__(self, function: Value, arguments: Arguments) -> None:
         self.function, self.arguments = function, arguments
         self.holds_data = function.holds_data or any(v.holds_data for v in arguments.everything())
-        self.hot = function.hot or any(value.hot for value in arguments.everything())
+        self.watched = function.watched or any(value.watched for value in arguments.everything())
 
 
 class Super(Value):

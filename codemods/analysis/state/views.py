@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from autograd_fix.analysis.index import syntax
-from autograd_fix.analysis.state.frames import Located
+from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.tensors import Base, Data, Grad, Kind, Layout, Origin, Restriction
 from autograd_fix.analysis.state.values import Const, Items, Scalar, Value, options
@@ -24,8 +24,8 @@ def loose(m: Machine, data: Data, kind: Kind | None = None) -> Data:
     other = view(data)
     other.grad = data.level
     other.base = Base(kind or data.kind, data.base.born)
-    other.base.fresh = data.base.fresh
-    other.restriction = other.weights = None
+    other.base.fresh, other.base.is_from_tensors = data.base.fresh, data.base.is_from_tensors
+    other.restriction = other.weights = other.may_view = None
     if data.base.history and not data.detached:
         other.base.history = data.base.history
     return other
@@ -39,8 +39,8 @@ def detached(data: Data) -> Data:
 
 def restricted(m: Machine, data: Data, op: str, node: Located) -> Data:
     other = view(data)
-    if m.recording or op == "expand":
-        other.restriction = Restriction(op, m.spot(node), m.tick())
+    if m.mode.recording or op == "expand":
+        other.restriction = Restriction(op, m.spot(node), m.tape.tick())
     return other
 
 
@@ -135,6 +135,8 @@ def sliced(m: Machine, data: Data, index: Value, node: ast.expr) -> Data:
     """Indexing that is not surely a copy."""
     other = view(data) if is_basic(index) or _are_numbers(index) else loose(m, data)
     other.own_object = [m.frame]
+    if other.base is not data.base:
+        other.may_view = data.may_view or data
     if isinstance(node, ast.Tuple) and other.layout is Layout.DENSE and not _only_adds_axes(node):
         other.layout = Layout.STRIDED
     if other.restriction is not None and other.restriction.op == "expand":

@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import reduce
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis.state.guards import NEVER, Guard
-from autograd_fix.analysis.state.references import lose, read
+from autograd_fix.analysis import limits
+from autograd_fix.analysis.state.guards import NEVER, Guard, Unknown
+from autograd_fix.analysis.state.references import lose_track, read
 from autograd_fix.analysis.state.tape import Node
 from autograd_fix.analysis.state.tensors import MIXED, Data, Layout, Storage
 from autograd_fix.analysis.state.values import Const, Scalar, Value
@@ -15,16 +16,13 @@ if TYPE_CHECKING:
     from autograd_fix.analysis.state.machine import Machine
 
 Options = list[tuple[Guard, Value]]
-MAX_OPTIONS = 8
-_KEPT_EXACT = 2
-_MAX_OBJECTS = 12
 
 
 def shorten(m: Machine, options: Options) -> Options:
     """The first few stay as they are, so that faults can still be shown on them."""
     groups: dict[object, list[tuple[Guard, Data]]] = {}
-    found, plain = options[:_KEPT_EXACT], []
-    for guard, value in options[_KEPT_EXACT:]:
+    found, plain = options[: limits.EXACT_ALTERNATIVES], []
+    for guard, value in options[limits.EXACT_ALTERNATIVES :]:
         if (
             isinstance(value, Data)
             and not value.attributes
@@ -47,10 +45,10 @@ def shorten(m: Machine, options: Options) -> Options:
         found.append((_anywhere(m, [guard for guard, _ in group]), _merge(m, group)))
     if plain:
         found.append((_anywhere(m, plain), Scalar()))
-    if len(found) > _MAX_OBJECTS:
-        found, dropped = found[: _MAX_OBJECTS // 2], found[_MAX_OBJECTS // 2 :]
+    if len(found) > limits.OBJECT_ALTERNATIVES:
+        found, dropped = found[: limits.OBJECT_ALTERNATIVES // 2], found[limits.OBJECT_ALTERNATIVES // 2 :]
         for guard, value in dropped:
-            lose(m, value, guard)
+            lose_track(m, value, guard)
         found.append((_anywhere(m, [guard for guard, _ in dropped]), m.lost()))
     return found
 
@@ -68,9 +66,9 @@ def _merge(m: Machine, group: list[tuple[Guard, Data]]) -> Data:
         read(m, guard, data, None)
     merged = m.fresh(first.kind, max(data.level for _, data in group))
     merged.storage = _unite(m, [data.storage for _, data in group])
-    merged.flag, merged.hot, merged.is_item, merged.in_module = (
+    merged.flag, merged.watched, merged.is_item, merged.in_module = (
         first.flag,
-        first.hot,
+        first.watched,
         first.is_item,
         first.in_module,
     )
@@ -80,7 +78,7 @@ def _merge(m: Machine, group: list[tuple[Guard, Data]]) -> Data:
     merged.dtype = first.dtype if len(dtypes) == 1 else MIXED
     parents = [(guard, node) for guard, data in group for node in data.nodes]
     if parents:
-        merged.node = Node(m.tick(), parents[0][1].spot, m.path, merged.grad, parents)
+        merged.node = Node(m.tape.tick(), parents[0][1].spot, m.path, merged.grad, parents)
     return merged
 
 
@@ -91,10 +89,13 @@ def _unite(m: Machine, storages: list[Storage]) -> Storage:
     whole.origin, whole.name, whole.united = members[0].origin, members[0].name, (whole, *members)
     writes = {write for each in members for write in each.unobserved or ()}
     whole.unobserved = sorted(writes, key=lambda write: write.time)
-    whole.sources = tuple({key for each in members for key in each.sources})
-    whole.lent = tuple({key for each in members for key in each.lent})
+    whole.returned_by = tuple({key for each in members for key in each.returned_by})
+    whole.passed_to = tuple({key for each in members for key in each.passed_to})
     for each in members:
-        whole.kept, whole.kept_at = m.guards.at_least(whole.kept, each.kept), whole.kept_at or each.kept_at
+        whole.escaped, whole.escaped_at = (
+            m.guards.at_least(whole.escaped, each.escaped),
+            whole.escaped_at or each.escaped_at,
+        )
         whole.maybe_input = whole.maybe_input or (None if each.maybe_input in members else each.maybe_input)
         whole.foreign_items |= each.foreign_items
     for each in members:
@@ -104,7 +105,7 @@ def _unite(m: Machine, storages: list[Storage]) -> Storage:
 
 def widen(m: Machine, options: Options) -> Options:
     """Forget which path has which value. That only makes fixes and errors rarer."""
-    picks = m.guards.one_of(len(options), guess=True)
+    picks = m.guards.one_of(len(options), Unknown.GUESS)
     return [(pick, _renewed(m, *option)) for pick, option in zip(picks, options, strict=True)]
 
 
@@ -116,5 +117,5 @@ def _renewed(m: Machine, guard: Guard, value: Value) -> Value:
     if not missed or any(m.guards.both(guard, write.guard) for write in missed):
         return value
     renewed = value.twin()
-    renewed.born = m.tick()
+    renewed.born = m.tape.tick()
     return renewed

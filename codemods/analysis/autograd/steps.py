@@ -1,0 +1,46 @@
+"""Updates of the weights themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from autograd_fix.analysis.autograd.writes import overwrite, write_at
+from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.state.machine import Machine
+from autograd_fix.analysis.state.tape import Clash, How, Step
+from autograd_fix.analysis.state.tensors import Data
+
+
+def update(m: Machine, weights: list[Data], op: str, at: Located) -> None:
+    write = write_at(m, at, How.STEP, op)
+    write.recording = False
+    for data in weights:
+        overwrite(m, data, write)
+
+
+def note(
+    m: Machine, at: Located, unseen: list[Data], is_resolved: bool, receivers: Iterable[Data] = ()
+) -> None:
+    """`unseen` are what stands for the optimizer or for its parameters, where those are out of sight."""
+    deferred = tuple(key for data in unseen for key in data.storage.returned_by)
+    bases = tuple(data.base for data in receivers)
+    if not m.mode.guessing:
+        m.tape.steps.append(Step(m.tape.tick(), m.spot(at), m.path, is_resolved, bases, deferred))
+
+
+def is_weight_update(clash: Clash) -> bool:
+    """A change of the weights themselves, which no clone can cure without changing what is learnt."""
+    write, save = clash.write, clash.saves[0]
+    if write.site.how is How.STEP:
+        return True
+    if write.target.base.leaf is None or write.recording:
+        return False
+    return write.is_update or write.spot.frame is not save.node.spot.frame or save.expression is None
+
+
+def note_reload(m: Machine, model: Data, at: Located) -> None:
+    if m.plan.trains and not m.mode.guessing:
+        step = Step(
+            m.tape.tick(), m.spot(at), m.path, False, deferred=model.storage.returned_by, model=model.base
+        )
+        m.tape.reloads.append(step)

@@ -1,0 +1,167 @@
+"""Runs a root again and again, following more calls, until nothing depends on one that was deferred."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from autograd_fix.analysis import limits
+from autograd_fix.analysis.driver import memory, outcome, roots
+from autograd_fix.analysis.driver.roots import Exposure, Root
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index.source_files import Unit
+from autograd_fix.analysis.python.interpreter import Interpreter
+from autograd_fix.analysis.state.budget import BudgetExhaustedError
+from autograd_fix.analysis.state.faults import Fault
+from autograd_fix.analysis.state.machine import Context, Machine, Plan, Scope
+from autograd_fix.analysis.state.references import NOT_FOLLOWED
+from autograd_fix.analysis.state.sites import SiteNotes
+from autograd_fix.analysis.state.tape import Node, Tape, Write
+from autograd_fix.analysis.state.tensors import Data, Kind, Origin
+
+
+@dataclass(eq=False)
+class Run:
+    """What the last round showed."""
+
+    root: Root
+    tape: Tape
+    sites: SiteNotes
+    faults: list[Fault]
+    called: set[ast.AST]
+    unfinished: set[Unit]
+    """The functions that a limit kept from being followed to their end."""
+    exposure: Exposure | None
+    """None if the run was stopped. What it had proved by then stands, and nothing is safe."""
+    work: int = 0
+    """Of all rounds."""
+
+    @property
+    def writes(self) -> list[Write]:
+        return self.tape.writes
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.exposure is None
+
+    @property
+    def leaves_training_open(self) -> bool:
+        """Whether a caller can bring a model, an optimizer, a graph or the loop, and so change a verdict."""
+        tape, function = self.tape, self.root.unit.function
+        if function is None:
+            return False
+        if any(fault.doubt or fault.provisional for fault in self.faults) or tape.hooks or not tape.backwards:
+            return True
+        is_given = bool(syntax.parameters(function.args)) or any(
+            isinstance(each, ast.Global) for each in function.body
+        )
+        return any(
+            backward.retains
+            or any(node.leaf is None and node.spot.frame.function is None for node in backward.reached)
+            or (
+                is_given
+                and (
+                    not tape.steps or not backward.reached or any(map(_comes_from_outside, backward.reached))
+                )
+            )
+            for backward in tape.backwards
+        )
+
+    def answer_only_for(self, waits: Callable[[ast.AST], bool]) -> None:
+        """A run may show a hazard for any site, but must be complete only for those that wait on it."""
+        for write in self.writes:
+            if write.obstacle == NOT_FOLLOWED and not waits(write.site.node):
+                write.obstacle = None
+        obstacles = self.sites.flag_obstacles.items()
+        self.sites.flag_obstacles = {
+            node: why for node, why in obstacles if why != NOT_FOLLOWED or waits(node)
+        }
+
+
+def _comes_from_outside(node: Node) -> bool:
+    is_unseen = isinstance(node.model, Data) and node.model.storage.origin in (Origin.ARGUMENT, Origin.STATE)
+    return is_unseen or node.has_outside_input
+
+
+def run(context: Context, root: Root, plan: Plan, focus: frozenset[Unit] = frozenset()) -> Run:
+    work, earlier = 0, None
+    for _ in range(limits.ROUNDS):
+        m = Interpreter(context, plan, root.unit.module)
+        found = _run_once(m, root, focus)
+        work += m.budget.spent
+        if found.is_stopped and earlier is not None:
+            # Looking closer ran out, which clears nothing.
+            proved = {fault.spot.node for fault in found.faults}
+            earlier.faults = found.faults + [each for each in earlier.faults if each.spot.node not in proved]
+            earlier.unfinished |= found.unfinished
+            found = earlier
+            break
+        scope = plan.scope
+        if found.is_stopped or not _ask_for_more(m, plan) or (m.budget.is_spent and plan.scope is scope):
+            break
+        earlier = found
+    found.work = work
+    memory.note_work(work)
+    return found
+
+
+def _run_once(m: Machine, root: Root, focus: frozenset[Unit]) -> Run:
+    watched, exposure = [roots.value_of(m, unit) for unit in focus], None
+    try:
+        for value in watched:
+            value.watched = True
+        exposure = roots.enter(m, root)
+    except (BudgetExhaustedError, RecursionError):
+        m.stack.unfinished.add(root.unit)
+        m.budget.grant(m.budget.spent)
+    finally:
+        for value in watched:
+            value.watched = False
+    outcome.settle(m)
+    return Run(root, m.tape, m.sites, m.events.faults, m.stack.called, m.stack.unfinished, exposure)
+
+
+def _ask_for_more(m: Machine, plan: Plan) -> bool:
+    before = len(plan.demanded), len(plan.tensor_owners), plan.scope
+    for write in m.tape.writes:
+        is_moot = write.intended and (
+            write.on_state or (write.target.base.fresh and not write.target.storage.passed_to)
+        )
+        if write.unfollowed and not is_moot and not write.deliberate and outcome.may_be_tensor(write):
+            plan.demanded.update(write.unfollowed)
+    for node, base in m.sites.undecided:
+        kind = outcome.settled_kind(base)
+        if kind is Kind.TENSOR or (plan.assume_tensors and kind is Kind.UNKNOWN):
+            plan.tensor_owners.add(node)
+    if plan.trains:
+        _ask_for_models(m, plan)
+    return (len(plan.demanded), len(plan.tensor_owners), plan.scope) != before
+
+
+def _ask_for_models(m: Machine, plan: Plan) -> None:
+    """Only a suspicion pays for following a model. What built the models is followed in any case."""
+    reached = [node for backward in m.tape.backwards for node in backward.reached if node.deferred]
+    plan.demanded.update(
+        key
+        for node in reached
+        if isinstance(node.model, Data) and node.model.weights
+        for key in node.deferred
+    )
+    faults = [fault for fault in m.events.faults if fault.rule.is_of_training]
+    stale = {node for fault in faults if fault.stale for node in fault.stale.nodes}
+    updates = [write.time for write in m.tape.writes if write.target.base.is_buffer]
+    for backward in m.tape.backwards if updates else ():
+        forwards = (node for node in backward.reached if node.deferred and node.model)
+        stale.update(node for node in forwards if any(node.time < time < backward.time for time in updates))
+    if stale or faults:
+        # The other calls of these models give their weights the gradients that a step needs.
+        models = {node.model for node in stale}
+        plan.scope = Scope.MODELS
+        plan.demanded.update(
+            key
+            for node in reached
+            if node in stale or (node.model and node.model in models)
+            for key in node.deferred
+        )
+        plan.demanded.update(key for step in (*m.tape.steps, *m.tape.reloads) for key in step.deferred)

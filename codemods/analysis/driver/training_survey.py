@@ -1,0 +1,161 @@
+"""Chooses the training entries that could change a verdict in one file."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from autograd_fix.analysis import limits
+from autograd_fix.analysis.driver.callers import CallerIndex
+from autograd_fix.analysis.driver.entries import Entries, Entry
+from autograd_fix.analysis.driver.roots import Root
+from autograd_fix.analysis.driver.runs import Run
+from autograd_fix.analysis.index.leads import Leads
+from autograd_fix.analysis.index.outline import Mark
+from autograd_fix.analysis.index.program import Program, spells_a_flag
+from autograd_fix.analysis.index.source_files import Module
+from autograd_fix.analysis.state.tape import Write
+from autograd_fix.analysis.state.tensors import Kind
+
+
+class TrainingSurvey:
+    def __init__(self, program: Program, entries: Entries, callers: CallerIndex, module: Module) -> None:
+        self._program, self._entries, self._callers, self._module = program, entries, callers, module
+        self.runs: list[Run] = []
+        self.with_unseen_callers: set[Run] = set()
+        self._seen: set[Entry] = set()
+        self._budget = limits.ENTRIES_BUDGET
+
+    def add_own(self, has_writes: bool) -> None:
+        """The file's own training, and then the callers that bring what it leaves open."""
+        program, module = self._program, self._module
+        units = module.outline.units(Mark.BACKWARD) if program.training.may_be_in(module.path) else []
+        own = [Entry(Root(unit)) for unit in (*units, *program.given_losses.importing_units(module))]
+        own += [Entry(Root(unit), True) for unit in (module.outline.units(Mark.HOOK) if has_writes else ())]
+        self._seen.update(own)
+        alone = {entry: self._entries.run(entry) for entry in own}
+        self.runs += alone.values()
+        for entry, run in alone.items():
+            if run.leaves_training_open:
+                self._add_callers(entry, run)
+
+    def add_others(self, alone: list[Run]) -> None:
+        """The entries of other files that hook this file's layers, train its state, or hand it a flag."""
+        for entry in self._others(alone):
+            if self._budget < 0:
+                break
+            bearing, work = self._entries.bearing_on(entry, self._module.path)
+            self._budget -= work
+            self.runs += [bearing] if bearing else []
+
+    def _others(self, alone: list[Run]) -> Iterator[Entry]:
+        program, module = self._program, self._module
+        hooked, trained, called = set(), set(), set()
+        for run in alone:
+            unit = run.root.unit
+            if unit.module is not module or unit.function is None:
+                continue
+            writes = [write for write in run.writes if write.site.module is module and not write.deliberate]
+            name = unit.name.partition(".")[0]
+            if run.sites.flags_built or any(write.reaches_caller and write.flag for write in writes):
+                hooked.add(name)
+            if any(map(_changes_state, writes)):
+                is_forward = unit.function.name in ("forward", "__call__")
+                trained.add(name) if is_forward else called.add((name, unit.function.name))
+        yield from (
+            Entry(root, True, True)
+            for root in _reaching(program, module, hooked, program.hooking)
+            if not root.unit.classes or root.unit in root.unit.module.outline.units(Mark.HOOK)
+        )
+        roots = itertools.chain(
+            _reaching(program, module, trained, program.training),
+            *(_calling(program, module, name, function) for name, function in sorted(called)),
+            _passing_flags(program, module),
+        )
+        seen: set[Root] = set()
+        for root in roots:
+            if root not in seen:
+                seen.add(root)
+                yield Entry(root, False, True)
+
+    def _add_callers(self, callee: Entry, alone: Run) -> None:
+        """Outermost first, as those bring the most. The ones that they run need no run of their own."""
+        levels = [[callee.root]]
+        for _ in range(limits.TRAINING_CALLER_LEVELS):
+            found = (each for root in levels[-1] for each in self._callers_of(root, callee, alone))
+            new = [root for root in dict.fromkeys(found) if not any(root in level for level in levels)]
+            levels.append(new[: limits.OPTIONAL_CALLERS])
+        covered: set[ast.AST] = set()
+        is_plain = not alone.faults and not any(backward.retains for backward in alone.tape.backwards)
+        for root in (root for level in reversed(levels[1:]) for root in level):
+            if root.unit.function in covered and not root.subclass:
+                continue
+            if self._budget < 0:
+                self.with_unseen_callers.add(alone)
+                return
+            run = self._entries.run(entry := Entry(root, callee.follows_hooks))
+            if callee.root.unit.function in run.called and not run.is_stopped:
+                covered |= run.called
+            if entry not in self._seen:
+                self._seen.add(entry)
+                self._budget -= run.work
+                self.runs.append(run)
+            if is_plain and covered and alone.tape.steps:
+                return  # a whole step with nothing retained is tried on one program
+
+    def _callers_of(self, root: Root, callee: Entry, alone: Run) -> Iterator[Root]:
+        """Subclasses are tried only for a suspicion, since a base class may have dozens."""
+        leads = self._program.hooking if callee.follows_hooks else self._program.training
+        has_suspicion = any(fault.doubt for fault in alone.faults)
+        for caller in self._callers.of_function(root, True).roots:
+            if has_suspicion if caller.subclass else caller.unit in leads.units(caller.unit.module):
+                yield caller
+
+
+def _changes_state(write: Write) -> bool:
+    """Only a training run can show whether an earlier call has saved it."""
+    return write.on_state and write.kind is Kind.TENSOR and not write.in_constructor
+
+
+def _calling(program: Program, module: Module, imported: str, function: str) -> Iterator[Root]:
+    """The entries that call the function by its name."""
+    for path in filter(program.training.may_be_in, program.users(module.path, imported, imported)):
+        if f"{function}(" in program.text(path) and (entry := program.context(path)):
+            yield from (Root(unit) for unit in program.training.units(entry) if f"{function}(" in unit.text)
+
+
+def _reaching(program: Program, module: Module, names: set[str], leads: Leads) -> Iterator[Root]:
+    """The entries in other files that may use these top-level names, directly or not, nearest first."""
+    newest, seen = {module.path: sorted(names)}, {module.path}
+    for _ in range(limits.ENTRY_LEVELS if names and leads.exist else 0):
+        users: dict[Path, list[str]] = {}
+        for path, used in newest.items():
+            for name in used:
+                for user in program.users(path, name, name):
+                    if user not in seen:
+                        users.setdefault(user, []).append(name)
+        seen.update(users)
+        for path in users:
+            if leads.may_be_in(path) and (entry := program.context(path)):
+                units = leads.units(entry)
+                direct = [unit for unit in units if any(name in unit.text for name in users[path])]
+                yield from map(Root, direct or units[::-1][: limits.OPTIONAL_CALLERS])
+        nearest = islice((path for path in users if path.name != "__init__.py"), limits.ENTRY_FILES)
+        newest = {path: program.definitions_mentioning(path, users[path]) for path in nearest}
+
+
+def _passing_flags(program: Program, module: Module) -> Iterator[Root]:
+    """The entries that use this file and build an in-place layer, which its code may be the one to call."""
+    users = program.imports.importers(module.path) if module.uses_torch else []
+    for path in filter(program.training.may_be_in, users):
+        factories = (
+            name for source in program.imports.imported(path) for name in program.flag_factories(source)
+        )
+        text = program.text(path)
+        if (spells_a_flag(text) or any(f"{name}(" in text for name in factories)) and (
+            entry := program.context(path)
+        ):
+            yield from map(Root, program.training.units(entry)[::-1][: limits.OPTIONAL_CALLERS])

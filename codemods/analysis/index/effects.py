@@ -1,0 +1,139 @@
+"""What a function may do beyond returning its result, by its syntax alone. It errs on the side of yes."""
+
+from __future__ import annotations
+
+import ast
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from autograd_fix import facts
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index.outline import Mark
+
+if TYPE_CHECKING:
+    from autograd_fix.analysis.index.source_files import FunctionNode, Module
+
+_OF_CONTAINERS = ("append", "appendleft", "extend", "insert", "pop", "clear", "add_module")
+_CUTS_THE_GRAPH = ("detach", "item", "tolist", "numpy", "data", "len", "float", "int")
+_CALL = re.compile(r"(?<![\w.])([A-Za-z_]\w*)(?:\.(\w+)|\[\w+\])*\(")
+_BUILDS_A_MODEL = re.compile(r"\bnn\.|optim|\.parameters\(")
+
+
+class Effects:
+    def __init__(self, module: Module, function: FunctionNode) -> None:
+        self._module, self._function = module, function
+        self._statements = (
+            [] if isinstance(function, ast.Lambda) else list(syntax.own_statements(function.body))
+        )
+
+    @cached_property
+    def changes_own_state(self) -> bool:
+        """Whether it stores on its object, or writes there, what may be a tensor."""
+        return any(map(self._changes_self, self._statements))
+
+    @cached_property
+    def keeps_a_graph(self) -> bool:
+        """Whether it leaves on its object what it computed from its first input or with a layer."""
+        if not self.changes_own_state:
+            return False
+        inputs = {parameter.arg for parameter in self._function.args.args[1:2]}
+        for statement in self._statements:
+            value = getattr(statement, "value", None)
+            if isinstance(statement, ast.Expr) and self._module.outline.has(
+                statement, Mark.WRITE, Mark.UPDATE
+            ):
+                value = None if syntax.root_name(statement.value) != "self" else value
+            if value is not None and _has_graph(value, inputs):
+                if self._changes_self(statement):
+                    return True
+                if isinstance(statement, ast.Assign | ast.AugAssign):
+                    inputs |= {syntax.root_name(target) or "" for target in syntax.targets(statement)}
+        return False
+
+    @cached_property
+    def builds_a_graph(self) -> bool:
+        """Whether a constructor keeps something that it has computed from a parameter or with a layer."""
+        learnt = {"weight", "bias"}
+        for statement in self._statements:
+            if not isinstance(statement, ast.Assign) or not isinstance(statement.value, ast.Call | ast.BinOp):
+                continue
+            value, text = statement.value, self._module.text_of(statement)
+            if syntax.last_name(value)[:1].isupper():
+                learnt.add(syntax.last_name(statement.targets[0]))
+            elif syntax.root_name(statement.targets[0]) == "self" and (
+                "Parameter(" in text or any(_computes_with(value, name) for name in learnt if name in text)
+            ):
+                return True
+        return False
+
+    @cached_property
+    def mentions_a_model(self) -> bool:
+        return _BUILDS_A_MODEL.search(self._module.text_of(self._function)) is not None
+
+    @cached_property
+    def called_names(self) -> list[str]:
+        return list(dict.fromkeys(root for root, last in self._calls if not last))
+
+    @cached_property
+    def called_variables(self) -> set[str]:
+        """The parameters and globals that it calls, or whose parts it calls: they may be models."""
+        given = {parameter.arg for parameter, _ in syntax.parameters(self._function.args)}
+        bindings = self._module.bindings
+        return {
+            root
+            for root, last in self._calls
+            if root in given or any(isinstance(each, ast.Assign) for each in bindings.get(root, ()))
+            if not (facts.op(f"Tensor.{last}") or any(hasattr(kind, last) for kind in (dict, list, str)))
+        }
+
+    @cached_property
+    def _calls(self) -> list[tuple[str, str]]:
+        return _CALL.findall(self._module.text_of(self._function))
+
+    def _changes_self(self, statement: ast.stmt) -> bool:
+        outline = self._module.outline
+        if isinstance(statement, ast.Expr):
+            call = statement.value
+            is_change = syntax.last_name(call) in _OF_CONTAINERS or outline.has(statement, Mark.WRITE)
+            return (is_change and syntax.root_name(call) == "self") or outline.has(statement, Mark.UPDATE)
+        if isinstance(statement, ast.Delete):
+            return any(syntax.root_name(each) == "self" for each in statement.targets)
+        if not isinstance(statement, ast.Assign | ast.AugAssign):
+            return False
+        is_setting = isinstance(statement.value, ast.Constant) and statement.value.value is not None
+        return not is_setting and any(syntax.root_name(each) == "self" for each in syntax.targets(statement))
+
+
+def _has_graph(node: ast.AST, inputs: set[str]) -> bool:
+    if isinstance(node, ast.Name):
+        return node.id in inputs
+    if isinstance(node, ast.Attribute | ast.Call) and syntax.last_name(node) in (
+        *_CUTS_THE_GRAPH,
+        *syntax.METADATA,
+    ):
+        return False
+    if (
+        isinstance(node, ast.Call)
+        and isinstance(node.func, ast.Attribute)
+        and syntax.dotted(node.func.value) == "self"
+    ):
+        return True
+    return any(_has_graph(inner, inputs) for inner in ast.iter_child_nodes(node))
+
+
+def _computes_with(node: ast.AST, name: str) -> bool:
+    """Whether the code calls a name or attribute that ends so, or computes with it."""
+    if (
+        isinstance(node, ast.Attribute)
+        and node.attr not in (name, "weight", "bias")
+        and not isinstance(node.value, ast.Call)
+    ):
+        return (
+            facts.op(f"Tensor.{node.attr}") is not None
+            and node.attr not in syntax.METADATA
+            and _computes_with(node.value, name)
+        )
+    if isinstance(node, ast.Name | ast.Attribute) and syntax.last_name(node) == name:
+        return True
+    return any(_computes_with(inner, name) for inner in ast.iter_child_nodes(node))

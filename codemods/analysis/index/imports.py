@@ -1,0 +1,179 @@
+"""Which of the project's files import which. It is read from their text, so that they need not be parsed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from autograd_fix.project import Project
+
+_IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|(?:[^\n\\#;]|\\\n)*)")
+_IMPORT_HEAD = re.compile(r"(?:^|[;:])[ \t]*(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?$")
+_IMPORTED_NAME = re.compile(r"([\w.*]+)(?:\s+as\s+\w+)?")
+_COMMENT = re.compile("#.*")
+
+
+Import = tuple[int, str, tuple[str, ...]]
+"""The number of leading dots, the module, and the names taken from it."""
+
+
+class ImportGraph:
+    def __init__(self, project: Project, text: Callable[[Path], str]) -> None:
+        self.project, self._text = project, text
+        self._located: dict[tuple[Path, int, str], Path | None] = {}
+        self._imports: dict[Path, list[Import]] = {}
+        self._imported: dict[Path, set[Path]] = {}
+        self._taken: dict[Path, dict[str, set[Path]]] = {}
+        self._children: dict[tuple[Path, str], Path | None] = {}
+        self._importers_by_word: dict[str, list[Path]] | None = None
+
+    def forget(self, path: Path) -> None:
+        if self._imports.pop(path, None) != self.imports(path):
+            self._imported.pop(path, None)
+            self._importers_by_word = None
+        if "_entries" in self.__dict__ and (path in self._entries) != (path in self.project.files()):
+            del self._entries
+            self.__dict__.pop("_stems", None)
+            self._children, self._located, self._imported, self._importers_by_word = {}, {}, {}, None
+
+    @cached_property
+    def _entries(self) -> set[Path]:
+        """Every module, and every folder that holds one."""
+        entries = set(self.project.files())
+        for path in self.project.files():
+            while (path := path.parent) not in entries and path != self.project.root:
+                entries.add(path)
+        return entries
+
+    def package_of(self, path: Path) -> Path | None:
+        """The outermost package that the file is in."""
+        return next(
+            (folder for folder in reversed(path.parents) if folder / "__init__.py" in self._entries), None
+        )
+
+    def child(self, folder: Path, name: str) -> Path | None:
+        """The module, the package's `__init__.py` or the bare folder of that name."""
+        if (folder, name) not in self._children:
+            is_known = name in self._stems
+            candidates = (
+                (folder / name / "__init__.py", folder / f"{name}.py", folder / name) if is_known else ()
+            )
+            self._children[folder, name] = next((path for path in candidates if path in self._entries), None)
+        return self._children[folder, name]
+
+    @cached_property
+    def _stems(self) -> set[str]:
+        return {path.name.removesuffix(".py") for path in self._entries}
+
+    def locate(self, importer: Path, level: int, name: str) -> Path | None:
+        """What an import in that file refers to, if it is in the project."""
+        if not level and name.partition(".")[0] not in self._stems:
+            return None
+        key = (importer.parent, level, name)
+        if key not in self._located:
+            found = (
+                self._descend(folder, name) for folder in self._search_path(importer.parent, level, name)
+            )
+            self._located[key] = next(filter(None, found), None)
+        return self._located[key]
+
+    def _search_path(self, folder: Path, level: int, name: str) -> list[Path]:
+        if level:
+            return [folder, *folder.parents][level - 1 : level]
+        if name.partition(".")[0] in ("torch", "numpy", "math", "typing", "functools", "os", "collections"):
+            return []
+        root = self.project.root
+        folders = [each for each in (folder, *folder.parents) if each.is_relative_to(root)]
+        # A module inside a package sees its neighbours only if it is run as a script.
+        return [*sorted(folders, key=lambda each: each / "__init__.py" in self._entries), root / "src"]
+
+    def _descend(self, folder: Path, name: str) -> Path | None:
+        if not name:
+            return folder / "__init__.py" if folder / "__init__.py" in self._entries else folder
+        found = None
+        for part in name.split("."):
+            found = self.child(folder, part)
+            if found is None:
+                return None
+            folder = package_folder(found)
+        return found
+
+    def imports(self, path: Path) -> list[Import]:
+        """A file's imports, found in its text so that it need not be parsed."""
+        if path not in self._imports:
+            text = self._text(path)
+            found: list[Import] = []
+            for match in _IMPORT.finditer(text):
+                head = _IMPORT_HEAD.search(text[text.rfind("\n", 0, match.start()) + 1 : match.start()])
+                if head is None:
+                    continue
+                names = tuple(_IMPORTED_NAME.findall(_COMMENT.sub("", match[1])))
+                if head[1] is None:
+                    found += [(0, name, ("*",)) for name in names]
+                else:
+                    found.append((len(head[1]), head[2], names))
+            self._imports[path] = found
+        return self._imports[path]
+
+    def imported(self, path: Path) -> set[Path]:
+        """The project's files that this one imports."""
+        if path not in self._imported:
+            found = set()
+            for level, module, names in self.imports(path):
+                if (target := self.locate(path, level, module)) is not None:
+                    found.add(target)
+                    if target.suffix != ".py" or target.name == "__init__.py":
+                        found.update(filter(None, (self.child(package_folder(target), n) for n in names)))
+            self._imported[path] = {each for each in found if each.suffix == ".py"}
+        return self._imported[path]
+
+    def importers(self, path: Path, name: str = "") -> list[Path]:
+        """The files that import this one, or that may get `name` from it through a package."""
+        direct = {each for files in self._takers(path).values() for each in files}
+        found = set(direct)
+        if name:
+            packages = {each for each in direct if each.name == "__init__.py"}
+            packages.update(folder / "__init__.py" for folder in path.parents)
+            for takers in map(self._takers, packages & self._entries):
+                found.update(takers.get(name, ()), takers.get("*", ()))
+        return sorted(found - {path}, key=str)
+
+    def _takers(self, path: Path) -> dict[str, set[Path]]:
+        """The files that import from this one, by the name that they take. "*" is the whole module."""
+        if self._importers_by_word is None:
+            self._importers_by_word, self._taken = {}, {}
+            for each in (*self.project.files(), *self.project.notebooks()):
+                for word in _words(self.imports(each)):
+                    self._importers_by_word.setdefault(word, []).append(each)
+        if path not in self._taken:
+            found = self._taken[path] = {}
+            own = package_folder(path).name
+            candidates = set(self._importers_by_word.get(own, ()))
+            if path.name == "__init__.py":
+                candidates.update(
+                    e for e in self._importers_by_word.get("", ()) if str(e).startswith(str(path.parent))
+                )
+            for each in candidates:
+                for level, module, names in self.imports(each):
+                    if module.endswith(own) or not module or own in names or own in module.split("."):
+                        target = self.locate(each, level, module)
+                        is_whole = own in names and target and self.child(package_folder(target), own) == path
+                        is_whole = is_whole or (
+                            names == ("*",) and self.locate(each, level, module.partition(".")[0]) == path
+                        )
+                        for name in names if target == path else ("*",) if is_whole else ():
+                            found.setdefault(name, set()).add(each)
+        return self._taken[path]
+
+
+@lru_cache(maxsize=4096)
+def package_folder(path: Path) -> Path:
+    """The folder in which the submodules of a module would be."""
+    return path.parent if path.name == "__init__.py" else path.with_suffix("") if path.suffix else path
+
+
+def _words(imports: Iterable[Import]) -> set[str]:
+    """The names by which a file can be looked up: modules, and what it takes from them."""
+    return {word for _, module, names in imports for word in (*module.split("."), *names)}

@@ -1,0 +1,132 @@
+"""Which functions lead to a backward pass, or to a hook: by their own code, or through what they call by
+name."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+from autograd_fix.analysis import limits
+from autograd_fix.analysis.index.outline import TOKENS, Mark
+from autograd_fix.analysis.index.source_files import Module, Unit
+from autograd_fix.analysis.index.syntax import Located
+
+if TYPE_CHECKING:
+    from autograd_fix.analysis.index.program import Program
+
+_CALLED_ON_THE_OBJECT = ("__init__", "__call__", "__enter__", "forward")
+
+
+class Leads:
+    """The first mark is looked for in the whole project, and the others only in a file that is asked
+    about."""
+
+    def __init__(self, program: Program, *marks: Mark) -> None:
+        self._program, self._marks = program, marks
+        self._has_token: dict[Path, bool] = {}
+        self._imported_names: dict[Path, set[str]] | None = None
+        self._units: WeakKeyDictionary[Module, list[int]] = WeakKeyDictionary()
+
+    def units(self, module: Module) -> list[Unit]:
+        return [module.unit_at(line) for line in self._lines(module)]
+
+    def importing_units(self, module: Module) -> list[Unit]:
+        """Those that lead there by a call into another file."""
+        return list(_callers(module, self._names_by_importer().get(module.path, set())))
+
+    def includes(self, module: Module, node: Located) -> bool:
+        """Whether the function around this node leads there."""
+        unit = module.unit_at(node.lineno)
+        return (unit.line if unit.function else 0) in self._lines(module)
+
+    def may_be_in(self, path: Path) -> bool:
+        """Without parsing the file."""
+        return self._has_own(path) or path in self._names_by_importer()
+
+    @property
+    def exist(self) -> bool:
+        self._names_by_importer()
+        return any(self._has_token.values())
+
+    def forget(self, path: Path) -> None:
+        self._has_token.pop(path, None)
+        self._imported_names = None
+        self._units.clear()
+
+    def _lines(self, module: Module) -> list[int]:
+        if module not in self._units:
+            found = _with_their_callers(
+                module, self._marks, self._names_by_importer().get(module.path, set())
+            )
+            self._units[module] = [unit.line if unit.function else 0 for unit in found]
+        return self._units[module]
+
+    def _has_own(self, path: Path) -> bool:
+        if path not in self._has_token:
+            text = self._program.text(path)
+            self._has_token[path] = any(token in text for token in TOKENS[self._marks[0]])
+        return self._has_token[path]
+
+    def _names_by_importer(self) -> dict[Path, set[str]]:
+        if self._imported_names is None:
+            project = self._program.project
+            found: dict[Path, set[str]] = {}
+            newest = [path for path in (*project.files(), *project.notebooks()) if self._has_own(path)]
+            for _ in range(limits.LEAD_LEVELS):
+                taken = [pair for path in newest for pair in self._taken_from(path, found.get(path, set()))]
+                users = Counter(name for _, name in taken)
+                # What the whole project calls leads everywhere, and so shows nothing.
+                taken = [(path, name) for path, name in taken if users[name] <= limits.CALLERS]
+                newest = list(dict.fromkeys(path for path, name in taken if name not in found.get(path, ())))
+                for path, name in taken:
+                    found.setdefault(path, set()).add(name)
+            self._imported_names = found
+        return self._imported_names
+
+    def _taken_from(self, path: Path, names: set[str]) -> Iterator[tuple[Path, str]]:
+        """Each file that may call a function of this one that leads there, with the name that it uses."""
+        program = self._program
+        module = program.context(path) if program.imports.importers(path) else None
+        if module is None:
+            return
+        for unit in _with_their_callers(module, self._marks[:1], names):
+            if unit.function is not None:
+                top, called = (unit.classes[0] if unit.classes else unit.function).name, _called_as(unit)
+                call = re.compile(rf"{re.escape(called)}\((?<!\w{re.escape(called.lstrip('.'))}\()")
+                for importer in program.users(path, top, top):
+                    if call.search(program.text(importer)):
+                        yield importer, called
+
+
+def _called_as(unit: Unit) -> str:
+    assert unit.function is not None
+    if not unit.classes:
+        return unit.function.name
+    return unit.classes[-1].name if unit.function.name in _CALLED_ON_THE_OBJECT else f".{unit.function.name}"
+
+
+def _with_their_callers(module: Module, marks: tuple[Mark, ...], imported: set[str]) -> list[Unit]:
+    found = dict.fromkeys(module.outline.units(*marks))
+    names = imported | {_called_as(unit) for unit in found if unit.function}
+    searched: set[str] = set()
+    while names := names - searched:
+        searched |= names
+        found |= _callers(module, names)
+        names = {_called_as(unit) for unit in found if unit.function}
+    return list(found)
+
+
+def _callers(module: Module, names: set[str]) -> dict[Unit, None]:
+    found: dict[Unit, None] = {}
+    for name in sorted(names):
+        for match, around in module.matches(re.compile(re.escape(f"{name}("))):
+            before = module.code[max(0, match.start() - 4) : match.start()]
+            is_whole = name[0] == "." or not (before[-1:].isalnum() or before.endswith(("_", "def ")))
+            if is_whole and not isinstance(around[-1].statement, ast.ClassDef):
+                found[module.unit_at(around[-1].statement.lineno)] = None
+    return found

@@ -1,0 +1,196 @@
+"""Where a file writes, sets a flag, runs a backward, steps or registers a hook."""
+
+from __future__ import annotations
+
+import ast
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from enum import Enum
+from typing import TYPE_CHECKING
+
+from autograd_fix import facts
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index.plain_locals import PlainLocals
+from autograd_fix.analysis.index.syntax import Located
+
+if TYPE_CHECKING:
+    from autograd_fix.analysis.index.source_files import Module, Unit
+
+
+class Mark(Enum):
+    WRITE = "it may write a tensor"
+    FLAG = "it may turn `inplace` on"
+    BACKWARD = "it runs a backward pass"
+    GIVEN_LOSS = "it runs a backward pass on what its caller gave it"
+    STEP = "it may step an optimizer"
+    UPDATE = "it may change weights by hand"
+    HOOK = "it registers a hook"
+
+
+WRITING = (Mark.WRITE, Mark.FLAG, Mark.BACKWARD, Mark.STEP, Mark.HOOK)
+_BACKWARDS = ("backward", "manual_backward")
+_HOOKS = ("register_forward_hook", "register_forward_pre_hook")
+_COLLECTIVES = ("all_reduce", "all_gather", "broadcast", "reduce")
+_SOURCES_OF_GRADIENT = re.compile(r"Parameter|parameters|weight|bias|requires_grad")
+TOKENS = {
+    Mark.BACKWARD: (".backward(", "manual_backward(", "autograd.grad(", "autograd import grad"),
+    Mark.HOOK: _HOOKS,
+}
+TOKENS[Mark.GIVEN_LOSS] = TOKENS[Mark.BACKWARD]
+"""A file without any of these in its text has no such mark, and need not be parsed to show it."""
+
+# Walking every expression costs three times the parse, so only statements with such a token are walked.
+_TOKEN = re.compile(
+    r"=(?:(?<=[-+*/%&|^]=)|(?<=<<=|>>=)|(?<=\bout=)|(?<=\bout =))"
+    r"|\][ \t]*(?:,[^=\n]*)?=(?!=)"
+    r"|\((?:(?<=[a-z\d]_\()|(?<=backward\()|(?<=grad\()|(?<=step\()|(?<=hook\()|(?<=state_dict\())"
+    r"|\.(?:all_reduce|all_gather|broadcast|reduce)\w*\("
+    r"|True(?:(?<=[(,]True)|(?<=[, ] True))\s*[,)]"
+    r"|place(?=\w*\W?\]?\s*(?::[^=\n]*=|[:=,])\s*True)"
+)
+
+
+class Outline:
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._plain: dict[Unit, PlainLocals] = {}
+        self._marks: list[tuple[int, Mark]] = []
+        statements = {around[-1].statement: around for _, around in module.matches(_TOKEN)}
+        for statement, around in statements.items():
+            if not any(syntax.is_kernel(position.statement) for position in around):
+                self._marks += self._marks_of(statement, around)
+        self._marks.sort(key=lambda mark: mark[0])
+        self._lines = [line for line, _ in self._marks]
+
+    def has(self, node: Located, *marks: Mark) -> bool:
+        return self.has_between(node.lineno, syntax.end(node)[0], *marks)
+
+    def has_between(self, first: int, last: int, *marks: Mark) -> bool:
+        found = self._marks[bisect_right(self._lines, first - 1) : bisect_right(self._lines, last)]
+        return any(mark in marks for _, mark in found)
+
+    def units(self, *marks: Mark) -> list[Unit]:
+        return list(dict.fromkeys(self._module.unit_at(line) for line, mark in self._marks if mark in marks))
+
+    def _marks_of(self, statement: ast.stmt, around: list[syntax.Position]) -> Iterator[tuple[int, Mark]]:
+        unit = self._module.unit_at(statement.lineno)
+        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
+            nodes = [
+                statement.args,
+                *(node for default in statement.args.defaults for node in ast.walk(default)),
+            ]
+        else:
+            nodes = [node for head in syntax.heads(statement) for node in ast.walk(head)]
+        found = [
+            (node.lineno, mark)
+            for node in nodes
+            if isinstance(node, ast.Call)
+            for mark in self._of_call(node, statement)
+        ]
+        if self._may_assign_in_place(statement, unit):
+            found.append((statement.lineno, Mark.WRITE))
+        if _spells_a_flag(statement, nodes):
+            found.append((statement.lineno, Mark.FLAG))
+        for line, mark in found:
+            if mark is not Mark.WRITE or not _is_without_gradient(unit):
+                yield line, mark
+            if mark is Mark.BACKWARD and _mentions_a_parameter(unit, statement):
+                yield line, Mark.GIVEN_LOSS
+            if mark is Mark.WRITE and (
+                any(syntax.turns_grad_off(position.statement) for position in around)
+                or any(isinstance(node, ast.Attribute) and node.attr == "data" for node in nodes)
+            ):
+                yield line, Mark.UPDATE
+
+    def _may_assign_in_place(self, statement: ast.stmt, unit: Unit) -> bool:
+        if not isinstance(statement, ast.Assign | ast.AugAssign):
+            return False
+        if unit not in self._plain:
+            self._plain[unit] = PlainLocals(unit.function)
+        plain = self._plain[unit]
+        if isinstance(statement, ast.AugAssign):
+            return not (plain.is_container(statement.value) or plain.is_plain(statement.target))
+        items = (each for each in syntax.targets(statement) if isinstance(each, ast.Subscript))
+        return any(not plain.is_key(item.slice) and not plain.is_container(item.value) for item in items)
+
+    def _of_call(self, call: ast.Call, statement: ast.stmt) -> Iterator[Mark]:
+        name = syntax.last_name(call)
+        owner = syntax.last_name(call.func.value) if isinstance(call.func, ast.Attribute) else None
+        if (name in _BACKWARDS and owner is not None) or (name == "grad" and owner in ("autograd", None)):
+            yield Mark.BACKWARD
+        elif name in _HOOKS:
+            yield Mark.HOOK
+        elif name == "step" and isinstance(statement, ast.Expr) and statement.value is call:
+            yield Mark.STEP
+        elif name == "load_state_dict":
+            yield Mark.UPDATE
+        elif (owner != "init" and _writes_in_place(name)) or any(
+            keyword.arg == "out" for keyword in call.keywords
+        ):
+            yield Mark.WRITE
+        if any(map(syntax.is_true, call.args)) and self._takes_a_flag(call):
+            yield Mark.FLAG
+
+    def _takes_a_flag(self, call: ast.Call) -> bool:
+        """Whether a positional `True` may land on `inplace`."""
+        name = syntax.last_name(call)
+        if call.args and getattr(call.args[0], "value", None) == "inplace":
+            return True  # `settings.get("inplace", True)`
+        for statement in self._module.bindings.get(name, ()) if isinstance(call.func, ast.Name) else ():
+            if isinstance(statement, ast.ImportFrom):
+                name = next(alias.name for alias in statement.names if (alias.asname or alias.name) == name)
+                break
+            return "inplace" in self._module.text_of(statement) or isinstance(statement, ast.Assign)
+        layer = facts.layer(name)
+        op = facts.op(f"torch.nn.functional.{name}") if layer is None else layer.call
+        return op is not None and op.inplace_flag is not None
+
+
+def _writes_in_place(name: str) -> bool:
+    if not name.endswith("_") and not name.startswith(_COLLECTIVES):
+        return False
+    ops = (
+        facts.op(f"{owner}.{name}")
+        for owner in ("Tensor", "torch.nn.functional", "torch", "torch.distributed")
+    )
+    return any(op is not None and op.writes for op in ops)
+
+
+def _spells_a_flag(statement: ast.stmt, nodes: list[ast.AST]) -> bool:
+    given: list[tuple[object, ast.expr | None]] = []
+    for node in nodes:
+        if isinstance(node, ast.keyword):
+            given.append((node.arg, node.value))
+        elif isinstance(node, ast.Dict):
+            given += zip((getattr(key, "value", None) for key in node.keys), node.values, strict=True)
+        elif isinstance(node, ast.arguments):
+            given += ((parameter.arg, default) for parameter, default in syntax.parameters(node))
+    if isinstance(statement, ast.Assign) and isinstance(item := statement.targets[0], ast.Subscript):
+        given.append((getattr(item.slice, "value", None), statement.value))
+    return any(
+        isinstance(name, str) and syntax.is_true(value) and syntax.is_switch_name(name)
+        for name, value in given
+    )
+
+
+def _is_without_gradient(unit: Unit) -> bool:
+    """A subclass's constructor has gradient only where it touches a parameter."""
+    if (
+        unit.function is None
+        or unit.function.name != "__init__"
+        or not unit.classes
+        or not unit.classes[-1].bases
+    ):
+        return False
+    return _SOURCES_OF_GRADIENT.search(unit.text) is None
+
+
+def _mentions_a_parameter(unit: Unit, backward: ast.stmt) -> bool:
+    call = getattr(backward, "value", None)
+    if unit.function is None or not isinstance(call, ast.Call):
+        return False
+    given = {parameter.arg for parameter, _ in syntax.parameters(unit.function.args)} - {"self"}
+    owner = call.func.value if isinstance(call.func, ast.Attribute) else None
+    loss = call.args[0] if call.args and not isinstance(owner, ast.Call) else owner
+    return loss is not None and not given.isdisjoint(syntax.loaded_names(loss))

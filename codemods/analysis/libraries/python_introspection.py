@@ -1,0 +1,151 @@
+"""The built-ins that look at objects and classes."""
+
+from __future__ import annotations
+
+import ast
+from functools import reduce
+
+from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.libraries import python_builtins, torch_parameters
+from autograd_fix.analysis.python import classes, conditions, lineage, registry, unresolved
+from autograd_fix.analysis.python.iteration import any_item
+from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard, Unknown
+from autograd_fix.analysis.state.machine import Machine
+from autograd_fix.analysis.state.tensors import Data, Kind
+from autograd_fix.analysis.state.values import (
+    NONE,
+    Arguments,
+    Class,
+    Const,
+    External,
+    Instance,
+    Items,
+    Scalar,
+    Super,
+    Table,
+    Truth,
+    Value,
+    constant,
+    options,
+)
+
+_CONTAINER_TYPES = ("list", "tuple", "set", "dict")
+
+
+@registry.function("super")
+def _super(m: Machine, arguments: Arguments, at: Located) -> Value:
+    function = m.frame.function
+    instance = arguments.get(1) or m.frame.first_argument
+    after = arguments.get(0) or (None if function is None else function.cls)
+    return Super(instance, after) if instance is not None and isinstance(after, Class) else m.lost()
+
+
+@registry.function("type")
+def _type(m: Machine, arguments: Arguments, at: Located) -> Value:
+    value = python_builtins.first(m, arguments)
+    return value.cls if isinstance(value, Instance) and value.cls is not None else m.fresh()
+
+
+@registry.function("getattr")
+def _get_attribute(m: Machine, arguments: Arguments, at: Located) -> Value:
+    owner, name = python_builtins.first(m, arguments), constant(arguments.get(1))
+    if isinstance(name, str):
+        found = m.attribute(owner, name, at)
+        is_plain = type(arguments.get(2)) is Const and arguments.get(2) is not NONE
+        return Scalar() if is_plain and isinstance(found, Data) and found.kind is Kind.UNKNOWN else found
+    if isinstance(owner, Instance):
+        classes.build(m, owner)
+        spelt = arguments.nodes.get(1)
+        start = spelt.values[0] if isinstance(spelt, ast.JoinedStr) and spelt.values else None
+        prefix = str(start.value) if isinstance(start, ast.Constant) else ""
+        held = [
+            value
+            for key, value in owner.attributes.items()
+            if value.watched and key.startswith((prefix, "#"))
+        ]
+        return any_item(m, m.sequence([*held, m.lost()]), at)
+    return m.attribute(owner, "#", at) if isinstance(owner, Data) else m.lost()
+
+
+@registry.function("setattr")
+def _set_attribute(m: Machine, arguments: Arguments, at: Located) -> Value:
+    owner, name, value = (
+        python_builtins.first(m, arguments),
+        constant(arguments.get(1)),
+        arguments.get(2) or NONE,
+    )
+    if isinstance(owner, Instance):
+        classes.build(m, owner)
+        key = name if isinstance(name, str) else f"#{m.tape.tick()}"
+        for other, old in list(owner.attributes.items()) if key != name and not m.mode.constructing else ():
+            picks = m.guards.one_of(2, Unknown.GUESS)
+            owner.put(other, m.overlay(old, m.join(zip(picks, (old, value), strict=True)), owner.born))
+        owner.put(key, m.overlay(owner.attributes.get(key), value, owner.born))
+    else:
+        unresolved.call_escaping(m, Arguments([value]), at)
+    return NONE
+
+
+@registry.function("locals", "vars")
+def _variables(m: Machine, arguments: Arguments, at: Located) -> Value:
+    return unresolved.call_escaping(m, Arguments(arguments.values or list(m.frame.variables.values())), at)
+
+
+@registry.function("hasattr")
+def _has_attribute(m: Machine, arguments: Arguments, at: Located) -> Value:
+    owner, name = python_builtins.first(m, arguments), constant(arguments.get(1))
+    if isinstance(owner, Instance) and name == "inplace" and torch_parameters.layer_type(owner) is not None:
+        return Const(name in owner.attributes)
+    if (
+        isinstance(owner, Instance)
+        and owner.cls is not None
+        and isinstance(name, str)
+        and lineage.find(m, owner.cls, name)
+    ):
+        return Const(True)
+    return Scalar()
+
+
+@registry.function("isinstance")
+def is_instance(m: Machine, arguments: Arguments, at: Located) -> Value:
+    wanted = arguments.get(1) or NONE
+    types = [item for _, item in wanted.entries] if isinstance(wanted, Items) else [wanted]
+
+    def is_any(value: Value) -> Guard:
+        return reduce(m.guards.either, (_is_a(m, value, each) for each in types), NEVER)
+
+    return Truth(conditions.where(m, python_builtins.first(m, arguments), is_any))
+
+
+def _is_a(m: Machine, value: Value, wanted: Value) -> Guard:
+    name = registry.native_name(wanted.name) if isinstance(wanted, External) else None
+    key = ("isinstance", id(value), name or id(wanted))
+    is_tensor_type = name in ("torch.Tensor", "torch.FloatTensor", "torch.autograd.Variable")
+    if isinstance(value, Data):
+        if (
+            value.kind is Kind.TENSOR
+            and value.node is not None
+            and (is_tensor_type or name in _CONTAINER_TYPES)
+        ):
+            return ALWAYS if is_tensor_type else NEVER
+        holds = m.paths.decide(key, (value, wanted))
+        if name != "nn.Parameter":
+            value.base.tensor_when = m.guards.both(
+                value.base.tensor_when, holds if is_tensor_type else m.guards.negate(holds)
+            )
+        return holds
+    if isinstance(value, Items | Table) and (name in _CONTAINER_TYPES or is_tensor_type):
+        return int(name == ("dict" if isinstance(value, Table) else value.type_name))
+    if isinstance(value, Instance) and not value.is_root and len(options(wanted)) == 1:
+        if isinstance(wanted, Class):
+            return int(value.cls is not None and wanted in lineage.ancestors(m, value.cls))
+        if name is not None and name.startswith("nn.") and "._" not in name and value.native is not None:
+            return int(name == value.native or (name == "nn.Module" and value.is_module))
+    if name in ("str", "int", "float", "bool", *_CONTAINER_TYPES) or is_tensor_type:
+        if isinstance(value, Const) and not value.is_setting:
+            return int(
+                type(value.value).__name__ == name or (name == "int" and isinstance(value.value, bool))
+            )
+        if not isinstance(value, Scalar | Const | Instance) or (is_tensor_type and isinstance(value, Scalar)):
+            return NEVER
+    return m.paths.decide(key, (value, wanted))

@@ -1,0 +1,55 @@
+"""`torch.distributions`."""
+
+from __future__ import annotations
+
+from autograd_fix import facts
+from autograd_fix.analysis.autograd import op_calls
+from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.python import registry, unresolved
+from autograd_fix.analysis.state import views
+from autograd_fix.analysis.state.machine import Machine
+from autograd_fix.analysis.state.tensors import Data
+from autograd_fix.analysis.state.values import NONE, Arguments, Instance, Method, Table, Value
+
+_METHODS = ("log_prob", "sample", "rsample", "entropy", "cdf", "icdf")
+
+
+@registry.native("distributions.*")
+class Distribution(registry.Native):
+    def name_of(self, dotted: str) -> str | None:
+        last = dotted.rpartition(".")[2]
+        return (
+            f"distributions.{last}"
+            if dotted.startswith("torch.distributions.") and last[0].isupper()
+            else None
+        )
+
+    def initialise(self, m: Machine, instance: Instance, arguments: Arguments, at: Located) -> None:
+        found = _facts(instance)
+        names = [*(found.init_params if found else ()), *map(str, range(len(arguments.values)))]
+        instance.children = m.table(dict(zip(names, arguments.values, strict=False)) | arguments.keywords)
+        instance.adopt(instance.children)
+
+    def attribute(self, m: Machine, instance: Instance, name: str, at: Located) -> Value | None:
+        if instance.children is None:
+            return None
+        if name in _METHODS:
+            return Method(instance, name)
+        return unresolved.call_escaping(m, Arguments([instance.children]), at)
+
+    def call_method(
+        self, m: Machine, instance: Instance, name: str, arguments: Arguments, at: Located
+    ) -> Value:
+        found, given = _facts(instance), instance.children
+        if found is None or name not in found.methods or not isinstance(given, Table):
+            result = unresolved.call(m, None, arguments.after(given or NONE), at)
+            return views.detached(result) if name == "sample" and isinstance(result, Data) else result
+        bound = Arguments(keywords={str(key): value for key, value in given.entries.items()})
+        if name == "log_prob" and (value := arguments.get(0, "value")):
+            bound.keywords["value"] = value
+            bound.nodes = {"value": arguments.nodes[0]} if 0 in arguments.nodes else {}
+        return op_calls.compute(m, op_calls.prepare(m, name, found.methods[name], bound, at))
+
+
+def _facts(instance: Instance) -> facts.DistributionType | None:
+    return facts.distribution((instance.native or "").partition(".")[2])

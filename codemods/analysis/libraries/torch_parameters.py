@@ -1,0 +1,134 @@
+"""The modules, parameters and buffers under a module, and the same for a model out of sight."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from autograd_fix import facts
+from autograd_fix.analysis import limits
+from autograd_fix.analysis.autograd import steps
+from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.python import classes, objects, registry, unresolved
+from autograd_fix.analysis.state import graph
+from autograd_fix.analysis.state.machine import Machine
+from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
+from autograd_fix.analysis.state.values import NONE, Arguments, Instance, Items, Scalar, Value
+
+
+def layer_type(instance: Instance) -> facts.LayerType | None:
+    return facts.layer(instance.native[3:]) if instance.native and instance.is_module else None
+
+
+def weights(m: Machine, instance: Instance, at: Located) -> Data | None:
+    """One tensor stands for all the weights of one of torch's layers."""
+    kind = layer_type(instance)
+    if kind is None or not kind.has_weights:
+        return None
+    found = instance.attributes.get("weight")
+    if not isinstance(found, Data):
+        found = instance.attributes["weight"] = graph.parameter(m, at)
+        if found.node is not None and instance.built_at is not None:
+            found.node.spot = instance.built_at
+    return found
+
+
+def children(instance: Instance) -> list[Instance]:
+    return list(
+        dict.fromkeys(each for each in instance.held() if isinstance(each, Instance) and each.is_module)
+    )
+
+
+def modules(m: Machine, instance: Instance, build: bool = False) -> Iterator[Instance]:
+    seen, pending = set(), [instance]
+    while pending:
+        module = pending.pop()
+        if module not in seen:
+            seen.add(module)
+            m.budget.spend(limits.VISIT_WORK * (2 + len(module.attributes)))
+            if (build or m.plan.follows_models) and not m.budget.is_spent:
+                classes.build(m, module)
+            yield module
+            pending += children(module)[::-1]
+
+
+def parameters(m: Machine, owner: Data | Instance, at: Located) -> list[Data]:
+    if isinstance(owner, Data):
+        return [graph.presumed_weights(m, owner, at)]
+    if not m.plan.trains:
+        return [graph.parameter(m, at, Grad.MAYBE)]
+    found: list[Data] = []
+    for module in modules(m, owner):
+        weights(m, module, at)
+        for value in module.held():
+            if isinstance(value, Data) and value.base.is_parameter and not value.is_view:
+                found.append(value)
+            elif (
+                isinstance(value, Data)
+                and value.kind is Kind.UNKNOWN
+                and value.storage.origin is not Origin.ARGUMENT
+            ):
+                found.append(graph.presumed_weights(m, value, at))
+        if module.cls is not None or module.weights or (module is owner and not m.plan.follows_models):
+            found.append(graph.presumed_weights(m, module, at))
+    return list(dict.fromkeys(found))
+
+
+def buffers(m: Machine, owner: Value) -> list[Value]:
+    if not isinstance(owner, Instance):
+        return []
+    return [
+        module.attributes[name]
+        for module in modules(m, owner, build=m.plan.trains)
+        for name in module.buffers
+    ]
+
+
+def has_buffers(m: Machine, instance: Instance) -> bool:
+    kinds = (layer_type(module) for module in modules(m, instance))
+    return bool(buffers(m, instance)) or any(kind is not None and kind.has_buffers for kind in kinds)
+
+
+def listed(m: Machine, found: list[Value], is_named: bool) -> Items:
+    items = m.sequence(m.sequence([Scalar(), value], "tuple") if is_named else value for value in found)
+    items.exact = False
+    return items
+
+
+def load_state(m: Machine, owner: Data | Instance, arguments: Arguments, at: Located) -> Value:
+    unresolved.look_at(m, arguments.everything(), at)
+    steps.update(m, parameters(m, owner, at), "load_state_dict", at)
+    return NONE
+
+
+@registry.method("parameters")
+def _parameters(m: Machine, model: Value, arguments: Arguments, at: Located) -> Value:
+    return listed(m, [graph.presumed_weights(m, data, at) for _, data in m.tensors(model)], is_named=False)
+
+
+@registry.method("named_parameters")
+def _named_parameters(m: Machine, model: Value, arguments: Arguments, at: Located) -> Value:
+    return listed(m, [graph.presumed_weights(m, data, at) for _, data in m.tensors(model)], is_named=True)
+
+
+@registry.method("load_state_dict")
+def _load_state(m: Machine, model: Value, arguments: Arguments, at: Located) -> Value:
+    for _, data in m.tensors(model):
+        if data.weights is None:
+            steps.note_reload(m, data, at)
+        else:
+            load_state(m, data, arguments, at)
+    return NONE
+
+
+@registry.method(*objects.MOVES)
+def _move(m: Machine, model: Value, arguments: Arguments, at: Located) -> Value | None:
+    found = [data for _, data in m.tensors(model)]
+    is_model = all(
+        data.kind is Kind.UNKNOWN and (data.weights is not None or data.flag is not None) for data in found
+    )
+    return model if is_model else None
+
+
+@registry.method("train", "eval", "share_memory")
+def _set_mode(m: Machine, model: Value, arguments: Arguments, at: Located) -> Value:
+    return model

@@ -1,0 +1,106 @@
+"""Every limit of the analysis, with its reason. None depends on the length of a file."""
+
+from __future__ import annotations
+
+# Work is counted in one unit, a few microseconds, so that output is the same on any machine.
+STATEMENT_WORK = 25
+CALL_WORK = 15
+CONDITION_WORK = 2
+"""For each node of a path condition that has to be worked out."""
+VISIT_WORK = 1
+"""For each object, item or graph node that a search of the heap or of the tape meets."""
+RUN_WORK = 600
+"""For setting a run up and reading its results."""
+
+OWN_STATEMENT_CREDIT = 250
+"""What each statement of a root adds to its budget, so that a long function is followed to its end."""
+FUNCTION_BUDGET = 8_000
+"""For what one function calls. Past it, calls are deferred and path conditions widened."""
+TRAINING_BUDGET = 25_000
+"""For training code, whose helpers are followed and whose models are not."""
+MODELS_BUDGET = 70_000
+"""For training code with its models, which are followed only to settle a suspicion or for a hook."""
+OVERDRAFT = 1.5
+"""Work that cannot be put off may overrun a budget by this many times its size. Then the run stops."""
+CALLERS_BUDGET = 25_000
+"""For all the runs of one function's callers."""
+ENTRIES_BUDGET = 150_000
+"""For the training entries of other files that one file's verdicts wait for."""
+
+ROUNDS = 6
+"""How often a run is repeated to follow the calls that its writes turn out to depend on."""
+CALL_DEPTH = 30
+RECURSION = 3
+RESULT_DEPTH = 3
+"""How deep in lists and dicts a returned layer is looked for, to try it out."""
+
+CALLERS = 24
+"""A function that is used in more places keeps its writes to arguments."""
+CALLER_LEVELS = 6
+OPTIONAL_CALLERS = 4
+"""The nearest callers that are run where safety does not need them all."""
+OPTIONAL_CALLER_LEVELS = 2
+TRAINING_CALLER_LEVELS = 4
+LEAD_LEVELS = 2
+"""Through how many files a call is known, by its name, to lead to a backward or a hook."""
+ENTRY_LEVELS = 4
+"""How many files may lie between a write and the training that runs it."""
+ENTRY_FILES = 8
+STAR_IMPORTS = 40
+"""How many files are searched for a name that `import *` may have brought."""
+
+EXACT_CUBES = 48
+"""A path condition with more alternatives is widened. Its cost can grow exponentially."""
+COARSE_CUBES = 4
+"""The same, once the budget is spent."""
+EQUALITIES = 3
+"""How many constants a value is remembered to have been compared with."""
+ALTERNATIVES = 8
+"""A value with more is widened: its alternatives are merged."""
+EXACT_ALTERNATIVES = 2
+"""Those that widening leaves as they are, so that faults can still be shown on them."""
+OBJECT_ALTERNATIVES = 12
+"""Objects cannot be merged. Past this many, the analysis loses track of them."""
+ITEMS = 400
+"""A longer list is no longer followed item by item. Doubling one in a loop would never end."""
+CONSTANT_ITEMS = 6
+"""A loop over more constants runs as one of unknown length."""
+INDEXED_CONSTANTS = 20
+"""An unknown index into more constants gives an unknown number."""
+GUESSED_VALUES = 4
+"""How many values an unknown key may find, or an unseen caller pass to a callback."""
+UNROLLED_RANGE = 4
+UNROLLED_NESTING = 2
+FOLDED_NUMBER = 10**6
+FOLDED_TEXT = 200
+
+WRITE_HISTORY = 6
+"""How many writes on different paths a tensor's graph remembers."""
+IDENTITY_CHAIN = 6
+"""How many callables in a row are considered to return their input."""
+RECENT_READS = 8
+ALIAS_NAMES = 6
+"""How many of a tensor's names are kept as evidence."""
+KIND_ANCESTORS = 200
+"""How many operands back the analysis looks for what shows a value to be a tensor."""
+PLAIN_NAMES = 3
+"""Through how many variables the outline follows a number or a container.
+
+The interpreter decides the rest.
+"""
+CARRIER_DEPTH = 4
+"""How many attributes deep a graph that is carried between iterations is looked for."""
+
+CACHED_LINES = 120_000
+"""The syntax trees that stay in memory between files, at about a kilobyte a line.
+
+No verdict depends on it.
+"""
+
+
+CACHED_TEXT = 100_000_000
+"""The same for the text of files, in characters."""
+CACHED_WORK = 3_000_000
+"""The same for training entries, by the work of their runs, at some 40 bytes a unit."""
+UNCOLLECTED_WORK = 4_000_000
+"""How much work may leave garbage before it is collected."""

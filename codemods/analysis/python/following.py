@@ -1,0 +1,231 @@
+"""Which calls into the project a run follows. The others are deferred."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator
+from enum import Enum
+
+from autograd_fix.analysis import limits
+from autograd_fix.analysis.index.outline import Mark
+from autograd_fix.analysis.python import lineage, names
+from autograd_fix.analysis.state.machine import Machine
+from autograd_fix.analysis.state.references import tensors_inside
+from autograd_fix.analysis.state.values import Arguments, Class, Function, Instance, options
+
+
+class Urgency(Enum):
+    NONE = "deferred until a write or a suspicion depends on it"
+    WANTED = "followed while the budget lasts, and deferred after that"
+    WATCHED = "it may reach what is under study, so if it is not followed, that is lost"
+    TRAINS = "it is the training that the run is about"
+
+
+def urgency(m: Machine, function: Function | None, arguments: Arguments, key: int) -> Urgency:
+    """With no function, it is the call of an object whose `forward` is torch's."""
+    if function is not None and m.plan.trains and _leads_to_training(m, function):
+        return Urgency.TRAINS
+    if (function is not None and function.watched) or _is_given_watched(m, function, arguments):
+        return Urgency.WATCHED
+    if key in m.plan.demanded or m.frame.allowance > 0:
+        return Urgency.WANTED
+    if m.plan.trains and (_runs_a_model(m, arguments) or _bears_on_training(m, function, arguments)):
+        return Urgency.WANTED
+    return Urgency.NONE
+
+
+def allowance(m: Machine, arguments: Arguments, key: int) -> int:
+    """How many more levels of calls are followed unasked, inside a call that is."""
+    is_demanded = key in m.plan.demanded
+    if _runs_a_model(m, arguments) or (
+        is_demanded and m.plan.follows_models and _is_given_a_module(arguments)
+    ):
+        return limits.CALL_DEPTH
+    return max(m.frame.allowance - 1, int(is_demanded))
+
+
+def _leads_to_training(m: Machine, function: Function) -> bool:
+    program = m.context.program
+    leads = [program.training, program.hooking] if m.plan.follows_hooks else [program.training]
+    return any(each.includes(function.module, function.node) for each in leads)
+
+
+def _runs_a_model(m: Machine, arguments: Arguments) -> bool:
+    """With a hook any model may matter.
+
+    Else only a call that is made for its effect on one.
+    """
+    if not m.plan.follows_models or m.mode.constructing:
+        return False
+    is_wanted = (m.plan.follows_hooks and m.tape.hooks) or isinstance(m.frame.statement, ast.Expr)
+    return bool(is_wanted) and _is_given_a_module(arguments)
+
+
+def _is_given_a_module(arguments: Arguments) -> bool:
+    given = (each for value in arguments.everything() for each in options(value))
+    return any(isinstance(each, Instance) and each.is_module for each in given)
+
+
+def _is_given_watched(m: Machine, function: Function | None, arguments: Arguments) -> bool:
+    watched = [value for value in arguments.everything() if value.watched]
+    if function is not None and function.cls is not None and watched == arguments.values[:1] and watched:
+        return not isinstance(watched[0], Instance) or _may_reach_watched(m, watched[0], function)
+    return bool(watched)
+
+
+def _may_reach_watched(m: Machine, instance: Instance, start: Function) -> bool:
+    """Whether a method, or one that it calls, mentions a part of the object that is under study."""
+    for function in _with_helpers(m, instance.cls, start):
+        names = function.module.own_attributes(function.node)
+        if function.watched or ("" in names and (not m.mode.constructing or "super" in names)):
+            return True
+        if any(name in instance.attributes and instance.attributes[name].watched for name in names):
+            return True
+    return False
+
+
+def _with_helpers(m: Machine, cls: Class | None, start: Function) -> Iterator[Function]:
+    """A method, and those of its object that it mentions, directly or not."""
+    pending, seen = [start], {start.node}
+    while pending:
+        function = pending.pop()
+        m.budget.spend(limits.VISIT_WORK)
+        yield function
+        for name in function.module.own_attributes(function.node):
+            if (other := lineage.method(m, cls, name)) and other.node not in seen:
+                seen.add(other.node)
+                pending.append(other)
+
+
+def _bears_on_training(m: Machine, function: Function | None, arguments: Arguments) -> bool:
+    """Whether the call may run a model, change one, or keep a graph.
+
+    A model's forward is a stand-in's job.
+    """
+    first, objects = arguments.get(0), _objects_in(m, arguments)
+    if m.mode.recording and any(
+        each.is_module and _has_trait(m, each.cls, _keeps_a_graph) for each in objects
+    ):
+        return True
+    if function is None:
+        return False
+    if m.mode.constructing:
+        return m.plan.follows_models and _builds_layers(m, function)
+    receiver = first if function.cls is not None and isinstance(first, Instance) else None
+    parts = list(_with_helpers(m, receiver.cls if receiver else None, function))
+    marks = (Mark.WRITE, Mark.FLAG, Mark.UPDATE) if m.mode.recording else (Mark.UPDATE,)
+    if any(
+        m.plan.is_studied(each.module, each.node) and each.module.outline.has(each.node, *marks)
+        for each in parts
+    ):
+        return True
+    has_model = any(each.is_module or _has_trait(m, each.cls, _builds_a_model) for each in objects)
+    given = tensors_inside(m, [value for value in arguments.everything() if not isinstance(value, Instance)])
+    has_graph = any(data.nodes for _, data in given)
+    has_model |= any(data.weights is not None or data.base.is_parameter for _, data in given)
+    if has_model and any(each.module.outline.has(each.node, Mark.UPDATE) for each in parts):
+        return True
+    is_forward = receiver is not None and receiver.is_module and not isinstance(m.frame.statement, ast.Expr)
+    if is_forward:
+        return m.mode.recording and any(each.effects.keeps_a_graph for each in parts)
+    if any(each.effects.changes_own_state for each in parts) and (has_model or has_graph or m.tape.backwards):
+        return True
+    # What trains is handed its models, so an argument that it calls may be one.
+    called = function.effects.called_variables
+    return m.mode.recording and bool(called) and (has_model or (called != {"self"} and _is_in_training(m)))
+
+
+def _is_in_training(m: Machine) -> bool:
+    """Whether a running loop, or the running function, has a backward of its own."""
+    around = [(loop.spot.module, loop.spot.node) for loop in m.stack.loops]
+    around += [(m.frame.module, m.frame.function.node)] if m.frame.function else []
+    return any(module.outline.has(node, Mark.BACKWARD, Mark.STEP) for module, node in around)
+
+
+def _objects_in(m: Machine, arguments: Arguments) -> list[Instance]:
+    found = [
+        each for value in arguments.everything() for each in options(value) if isinstance(each, Instance)
+    ]
+    seen = set(found)
+    for each in found:
+        m.budget.spend(limits.VISIT_WORK * (1 + len(each.attributes)))
+        inner = [part for part in each.held() if isinstance(part, Instance) and part not in seen]
+        seen.update(inner)
+        found += inner
+    return found
+
+
+def _has_trait(m: Machine, cls: Class | None, trait: Callable[[Machine, Class], bool]) -> bool:
+    """Whether the class has it, or one that its constructor names, directly or not."""
+    known = m.context.traits
+    if cls is not None and (cls, trait) not in known:
+        found = [cls]
+        for each in found:
+            found += [
+                part
+                for constructor in _constructors(m, each)
+                for part in _classes_called(m, constructor)
+                if part not in found
+            ]
+        known[cls, trait] = any(trait(m, each) for each in found)
+    return cls is not None and known[cls, trait]
+
+
+def _keeps_a_graph(m: Machine, cls: Class) -> bool:
+    forward = lineage.method(m, cls, "forward")
+    return forward is not None and (
+        any(each.effects.keeps_a_graph for each in _with_helpers(m, cls, forward))
+        or any(each.effects.builds_a_graph for each in _constructors(m, cls))
+    )
+
+
+def _builds_layers(m: Machine, function: Function) -> bool:
+    named = _classes_called(m, function)
+    return function.effects.mentions_a_model or any(_has_trait(m, each, _builds_a_model) for each in named)
+
+
+def _builds_a_model(m: Machine, cls: Class) -> bool:
+    is_module = lineage.method(m, cls, "forward") is not None
+    return is_module or any(each.effects.mentions_a_model for each in _constructors(m, cls))
+
+
+def _constructors(m: Machine, cls: Class) -> list[Function]:
+    return [found for each in lineage.ancestors(m, cls) if (found := lineage.method(m, each, "__init__"))]
+
+
+def _classes_called(m: Machine, function: Function) -> Iterator[Class]:
+    for name in function.effects.called_names:
+        statements = function.module.bindings.get(name, ())
+        if name[0].isupper() and all(isinstance(each, ast.ClassDef | ast.ImportFrom) for each in statements):
+            value = names.global_value(m, function.module, name)
+            if isinstance(value, Class):
+                yield value
+
+
+def needs_building(m: Machine, instance: Instance) -> bool:
+    """Whether to run its constructor now that something reads an attribute that is no method."""
+    if instance.is_module or instance.holds_data or instance.watched or instance.key in m.plan.demanded:
+        return True
+    if m.frame.allowance > 0 or not lineage.method(m, instance.cls, "__init__"):
+        return True
+    holds_objects = any(isinstance(each, Instance) and each.is_module for each in instance.held())
+    return holds_objects or (m.plan.trains and _has_trait(m, instance.cls, _builds_a_model))
+
+
+def is_base_constructor(m: Machine, function: Function, arguments: Arguments, key: int) -> bool:
+    """A framework's `__init__` can wait until an attribute that it may set turns out to matter."""
+    instance, caller = arguments.get(0), m.frame.function
+    if not isinstance(instance, Instance) or caller is None or m.frame.first_argument is not instance:
+        return False
+    is_wanted = (
+        key in m.plan.demanded
+        or (m.plan.follows_models and _builds_layers(m, function))
+        or any(each.watched or isinstance(each, Instance) for each in arguments.tail().everything())
+    )
+    is_plain = instance.native in ("nn.Module", None)
+    return (
+        is_plain
+        and not is_wanted
+        and function.module is not caller.module
+        and not function.module.outline.has(function.node, Mark.FLAG, Mark.HOOK)
+    )

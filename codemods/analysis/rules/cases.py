@@ -1,0 +1,71 @@
+"""Gathers the faults of all runs into one case for each place."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field, replace
+
+from autograd_fix.analysis.driver.survey import Survey
+from autograd_fix.analysis.rules import catalogue
+from autograd_fix.analysis.rules.witnesses import Witnesses
+from autograd_fix.analysis.state.faults import Fault
+from autograd_fix.analysis.state.tape import How, Write
+
+
+@dataclass
+class Case:
+    """One fault, however many times it was seen."""
+
+    fault: Fault
+    writes: list[Write] = field(default_factory=list)
+
+
+def gather(survey: Survey) -> tuple[list[Case], list[tuple[Fault, str]]]:
+    """The faults that stand, and those that callers disprove, each with the proof."""
+    cases: dict[ast.AST, Case] = {}
+    cleared: dict[ast.AST, tuple[Fault, str]] = {}
+    callers = Witnesses(survey)
+    for run in survey.runs:
+        for fault in run.faults:
+            placed = _at_its_place(replace(fault, saves=list(fault.saves)))
+            if placed.spot.module is not survey.module:
+                continue
+            write = fault.write
+            node = write.site.node if write is not None and write.site.how is How.METHOD else placed.spot.node
+            if proof := callers.disproof(fault, run):
+                cleared.setdefault(node, (placed, proof))
+                continue
+            case = cases.setdefault(node, Case(placed))
+            case.writes += [write] if write and write not in case.writes else []
+            if case.fault is not placed:
+                _merge(case, placed)
+    return list(cases.values()), [each for node, each in cleared.items() if node not in cases]
+
+
+def _at_its_place(fault: Fault) -> Fault:
+    """A layer that was only run to try it out has no call in sight, so its fault stands on its flag."""
+    write = fault.write
+    if (
+        write is not None
+        and write.flag is not None
+        and not isinstance(fault.spot.node, ast.expr | ast.AugAssign | ast.Assign)
+    ):
+        frame = next(spot.frame for spot in write.spot.chain())
+        if frame.module is write.flag.module:
+            fault.spot = fault.spot._replace(node=write.flag.node)
+    return fault
+
+
+def _merge(case: Case, fault: Fault) -> None:
+    first = case.fault
+    if _weight(fault) > _weight(first):
+        case.fault, first, fault = fault, fault, first
+    if first.rule is fault.rule and not all(save.presumed for save in fault.saves):
+        known = {(save.node.spot.node, save.expression) for save in first.saves}
+        first.saves += [save for save in fault.saves if (save.node.spot.node, save.expression) not in known]
+
+
+def _weight(fault: Fault) -> tuple[int, ...]:
+    stale = fault.stale
+    is_traced = stale is not None and stale.holders is not None
+    return fault.doubt is None, catalogue.FAULTS[fault.rule].precedence, fault.backward is not None, is_traced

@@ -1,0 +1,23 @@
+"""A second backward goes through a graph that the first one freed."""
+
+from __future__ import annotations
+
+from autograd_fix.analysis.rules.base import FaultRule
+from autograd_fix.analysis.state.faults import Fault, StaleGraph
+from autograd_fix.rules import Rule
+
+
+class FreedGraph(FaultRule):
+    rule = Rule.FREED_GRAPH
+    advice = (
+        "Either keep the graph with `retain_graph=True` on the first, or detach what the losses share, or"
+        " send their sum backward"
+    )
+
+    def on_stale_graph(self, stale: StaleGraph) -> None:
+        if stale.is_freed and not stale.crosses_iterations:
+            self.report_stale(stale)
+
+    @staticmethod
+    def describe(fault: Fault) -> str:
+        return "this backward goes through a graph that an earlier backward freed"

@@ -1,0 +1,40 @@
+"""A write changes a leaf that requires grad."""
+
+from __future__ import annotations
+
+from autograd_fix.analysis.index import hints
+from autograd_fix.analysis.rules import wording
+from autograd_fix.analysis.rules.base import FaultRule
+from autograd_fix.analysis.state.faults import Doubt, Fault
+from autograd_fix.analysis.state.tape import Write
+from autograd_fix.analysis.state.tensors import Grad
+from autograd_fix.rules import Rule
+
+
+class LeafWritten(FaultRule):
+    rule = Rule.LEAF_WRITTEN
+    precedence = 5
+    advice = "use `torch.no_grad()` to update the leaf, or work on a clone if gradient should flow"
+
+    def on_write(self, write: Write) -> None:
+        data, leaf = write.target, write.target.base.leaf
+        if leaf is None or not write.recording or data.detached or not data.grad:
+            return
+        if self.m.paths.is_certain(write.guard):
+            fault = self.report(write.spot, write)
+            outermost = list(write.spot.chain())[-2:][0].frame.function
+            if outermost is not None and hints.is_initialiser(getattr(outermost.node, "name", "")):
+                fault.doubt = Doubt.RECORDING
+            elif data.grad is not Grad.YES and not write.is_update:
+                fault.doubt = Doubt.GRADIENT
+            fault.provisional, fault.evidence = (
+                True,
+                [(leaf.spot, "it became a leaf that requires grad here")],
+            )
+
+    @staticmethod
+    def describe(fault: Fault) -> str:
+        write = fault.write
+        assert write is not None
+        what = "a view of a leaf" if write.target.is_view else "a leaf"
+        return f"{wording.action(write)} writes to {wording.target(write)}, {what} that requires grad"

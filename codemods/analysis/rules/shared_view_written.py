@@ -1,0 +1,64 @@
+"""A write changes a view that refuses writes."""
+
+from __future__ import annotations
+
+from autograd_fix.analysis.autograd.writes import overlaps_itself
+from autograd_fix.analysis.rules import wording
+from autograd_fix.analysis.rules.base import FaultRule
+from autograd_fix.analysis.state.faults import Doubt, Fault
+from autograd_fix.analysis.state.guards import Guard
+from autograd_fix.analysis.state.tape import Write
+from autograd_fix.analysis.state.tensors import Data, Grad, Restriction
+from autograd_fix.rules import Rule
+
+
+class SharedViewWritten(FaultRule):
+    rule = Rule.SHARED_VIEW_WRITTEN
+    precedence = 4
+    advice = "write to a clone, or take the view by indexing"
+
+    def on_write(self, write: Write) -> None:
+        restriction = write.target.restriction
+        if restriction is None:
+            return
+        if restriction.op == "expand":
+            if overlaps_itself(write) and self.m.paths.is_certain(write.guard):
+                self.report(write.spot, write).evidence = [
+                    (restriction.spot, "`expand` made its elements share memory")
+                ]
+        elif write.recording and write.level and self.m.paths.is_certain(write.guard):
+            self._report(write, restriction, f"it is one of the views made here by {_maker(restriction)}")
+
+    def on_view_use(self, guard: Guard, view: Data) -> None:
+        """An output of `chunk` can no longer be used once its base has been written."""
+        m, restriction, write = self.m, view.restriction, view.base.last_recorded_write
+        if restriction is None or write is None or restriction.op == "expand":
+            return
+        is_older = restriction.time <= write.time and view.born < write.time
+        if (
+            is_older
+            and m.mode.recording
+            and view.level
+            and m.paths.is_certain(m.guards.jointly(guard, write.guard))
+        ):
+            self._report(write, restriction, f"{_maker(restriction)} made views of it that are used later")
+
+    def _report(self, write: Write, restriction: Restriction, evidence: str) -> None:
+        fault = self.report(write.spot, write)
+        fault.provisional, fault.evidence = True, [(restriction.spot, evidence)]
+        fault.doubt = None if write.level >= Grad.LIKELY else Doubt.GRADIENT
+
+    @staticmethod
+    def describe(fault: Fault) -> str:
+        write = fault.write
+        assert write is not None
+        action, target, restriction = wording.action(write), wording.target(write), write.target.restriction
+        if restriction is None:
+            return f"{action} overwrites {target} while views that it was split into are still in use"
+        if restriction.op == "expand":
+            return f"{action} writes to {target}, an expanded tensor whose elements share memory"
+        return f"{action} writes to {target}, one of several views made at once, which autograd refuses"
+
+
+def _maker(restriction: Restriction) -> str:
+    return "iterating over a tensor" if restriction.op == "iteration" else f"`{restriction.op}`"

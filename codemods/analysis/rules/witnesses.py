@@ -1,0 +1,117 @@
+"""Decides whether a function's callers disprove a fault that it has alone.
+
+Losing sight clears nothing, nor does a caller that only evaluates, nor a backward of something else.
+"""
+
+from __future__ import annotations
+
+import ast
+
+from autograd_fix.analysis.driver.runs import Run
+from autograd_fix.analysis.driver.survey import Survey
+from autograd_fix.analysis.state.faults import Doubt, Fault
+from autograd_fix.analysis.state.references import NOT_FOLLOWED
+from autograd_fix.analysis.state.tape import Tape, Write
+from autograd_fix.analysis.state.tensors import Kind
+from autograd_fix.rules import Rule
+
+NO_TENSOR = "its callers pass no tensor"
+NO_RECORDING = "its callers run it without gradient"
+NOTHING_SAVED = "in its callers nothing that needs gradient has saved the tensor"
+NOT_NEEDED = "no backward in its callers needs the overwritten values"
+NOT_REFUSED = "its callers pass a tensor that accepts the write"
+OTHER_SETTINGS = "the settings that it is trained with lead elsewhere"
+OTHER_WEIGHTS = "in its callers no update changes weights that a later backward needs"
+OTHER_LOOP = "its callers show how it is called"
+
+
+class Witnesses:
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._callers: dict[ast.AST, list[Run]] = {}
+        for run in survey.runs:
+            for function in run.called:
+                self._callers.setdefault(function, []).append(run)
+        self._known: dict[Fault, str | None] = {}
+
+    def disproof(self, fault: Fault, run: Run) -> str | None:
+        if fault not in self._known:
+            self._known[fault] = OTHER_LOOP  # a caller that comes back to it adds nothing
+            self._known[fault] = self._disproof(fault, run)
+        return self._known[fault]
+
+    def _disproof(self, fault: Fault, run: Run) -> str | None:
+        unit = run.root.unit
+        if (
+            not (fault.provisional or fault.doubt)
+            or unit.function is None
+            or run in self._survey.with_unseen_callers
+        ):
+            return None
+        callers = [
+            each
+            for each in self._callers.get(unit.function, ())
+            if each.root.unit != unit or (each.root.subclass and not run.root.subclass)
+        ]
+        if fault.doubt is Doubt.LOOP:
+            return (
+                OTHER_LOOP
+                if any(each.root.unit != unit and not each.is_stopped for each in callers)
+                else None
+            )
+        proofs = []
+        for caller in callers:
+            same = [
+                self.disproof(each, caller) for each in caller.faults if each.spot.node is fault.spot.node
+            ]
+            if None in same or caller.is_stopped:
+                return None
+            proofs += same or [_proof(fault, caller)] if self._may_testify(caller, run) else []
+        return next(filter(None, proofs), None)
+
+    def _may_testify(self, caller: Run, run: Run) -> bool:
+        """A package has users out of sight, so a test or an example that never trains says nothing of
+        them."""
+        package = self._survey.context.program.imports.package_of(run.root.unit.module.path)
+        return (
+            package is None
+            or bool(caller.tape.backwards)
+            or caller.root.unit.module.path.is_relative_to(package)
+        )
+
+
+def _proof(fault: Fault, caller: Run) -> str | None:
+    """Why the fault does not happen in a run that lacks it, if that run shows why."""
+    node, tape = fault.spot.node, caller.tape
+    writes = [write for write in caller.writes if write.spot.node is node and not write.uncertain]
+    if fault.rule.is_of_training:
+        spots = [
+            each.spot.node for events in (writes, tape.steps, tape.reloads, tape.backwards) for each in events
+        ]
+        return OTHER_WEIGHTS if node in spots or fault.doubt is Doubt.RELEASE else None
+    tensors = [write for write in writes if write.kind in (Kind.TENSOR, Kind.UNKNOWN)]
+    if not tensors:
+        if writes or node in caller.sites.other_kinds:
+            return NO_TENSOR
+        return OTHER_SETTINGS if fault.doubt and tape.backwards else None
+    assert fault.write is not None
+    if any(write.obstacle == NOT_FOLLOWED or write.unfollowed for write in tensors):
+        return None
+    is_presumed = fault.doubt is Doubt.GRADIENT or fault.rule is Rule.LEAF_WRITTEN
+    if fault.write.recording and not any(write.recording for write in tensors):
+        return NO_RECORDING if is_presumed or (fault.doubt and tape.backwards) else None
+    if not fault.saves:
+        return NOT_REFUSED
+    if node not in tape.spoiling:
+        return NOTHING_SAVED
+    if fault.doubt is Doubt.SETTING:
+        return OTHER_SETTINGS if tape.backwards else None
+    return NOT_NEEDED if fault.doubt or any(_is_trained(write, tape) for write in tensors) else None
+
+
+def _is_trained(write: Write, tape: Tape) -> bool:
+    """Whether a backward goes through what the call around this write computed."""
+    frame = write.spot.frame
+    return any(
+        node.spot.seen_from(frame) is not None for backward in tape.backwards for node in backward.reached
+    )
