@@ -12,20 +12,24 @@ VISIT_WORK = 1
 RUN_WORK = 600
 """For setting a run up and reading its results."""
 
+OWN_BUDGET = 8_000
+"""For a root's own statements."""
 OWN_STATEMENT_CREDIT = 250
 """What each statement of a root adds to its budget, so that a long function is followed to its end."""
-FUNCTION_BUDGET = 8_000
+FUNCTION_BUDGET = 9_000
 """For what one function calls. Past it, calls are deferred and path conditions widened."""
-TRAINING_BUDGET = 25_000
+TRAINING_BUDGET = 15_000
 """For training code, whose helpers are followed and whose models are not."""
-MODELS_BUDGET = 70_000
+MODELS_BUDGET = 40_000
 """For training code with its models, which are followed only to settle a suspicion or for a hook."""
-OVERDRAFT = 1.5
-"""Work that cannot be put off may overrun a budget by this many times its size. Then the run stops."""
+OVERDRAFT = 15_000
+"""Work that cannot be put off may overrun a budget by this much. Then the run stops."""
 CALLERS_BUDGET = 25_000
 """For all the runs of one function's callers."""
-ENTRIES_BUDGET = 150_000
-"""For the training entries of other files that one file's verdicts wait for."""
+ENTRIES_BUDGET = 120_000
+"""For the callers of a file's training code."""
+OTHER_ENTRIES_BUDGET = 40_000
+"""For the training of other files that runs through a file."""
 
 ROUNDS = 6
 """How often a run is repeated to follow the calls that its writes turn out to depend on."""

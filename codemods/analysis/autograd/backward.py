@@ -12,7 +12,7 @@ from autograd_fix.analysis.state import graph
 from autograd_fix.analysis.state.guards import Guard
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import escape, read_all, tensors_inside
-from autograd_fix.analysis.state.tape import Backward, Clash, Node, Save, Tensors, Write
+from autograd_fix.analysis.state.tape import Backward, Clash, How, Node, Save, Tensors, Write
 from autograd_fix.analysis.state.tensors import Kind
 from autograd_fix.analysis.state.values import NONE, Arguments, Const, Items, Value, constant
 
@@ -106,6 +106,12 @@ def _clashes(m: Machine, reached: dict[Node, Guard], record: Backward | None) ->
     saves = [save for save in m.tape.overwritten if save.node in reached]
     for save in sorted(saves, key=lambda save: -save.node.time) if record else saves:
         for write, is_as_set in _spoilers(m, save, reached[save.node]):
+            if save.is_deferred:
+                is_asked = write.site.how is not How.STEP and m.plan.is_studied(
+                    write.site.module, write.site.node
+                )
+                m.tape.wanted.update(save.node.deferred if is_asked else ())
+                continue
             clash = found.setdefault((write.spot.node, is_as_set), Clash(write, [], record, is_as_set))
             clash.saves += [] if save in clash.saves else [save]
     return [clash for (node, is_as_set), clash in found.items() if is_as_set or (node, True) not in found]

@@ -41,7 +41,7 @@ def _freed(m: Machine, record: Backward) -> Iterator[StaleGraph]:
 
 
 def _is_surely_kept(save: Save) -> bool:
-    return save.data.base.is_parameter if save.presumed else save.level is Grad.YES
+    return save.data.base.is_parameter and not save.is_deferred if save.presumed else save.level is Grad.YES
 
 
 def _after_unresolved_step(m: Machine, record: Backward) -> Iterator[StaleGraph]:
@@ -132,7 +132,7 @@ def _models(node: Node) -> list[Base]:
     """What stands for the weights that a node has saved, or presumably has."""
     if isinstance(node.model, Data):
         return [node.model.base]
-    return [save.data.base for save in node.saves if save.data.base.is_parameter]
+    return [save.data.base for save in node.saves if save.data.base.is_parameter and not save.is_deferred]
 
 
 def _trace(stale: StaleGraph) -> None:

@@ -18,15 +18,13 @@ from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state.events import Listener
 from autograd_fix.analysis.state.machine import Context, Plan, Scope
 
-_Key = tuple[Path, int, Path | None, int, bool, bool]
+_Key = tuple[Path, int, Path | None, int, bool]
 
 
 class Entry(NamedTuple):
     root: Root
     follows_hooks: bool = False
     """Whether it is run for what its hooks see, which takes following every model."""
-    is_for_others: bool = False
-    """Whether it is run for the writes of other files too, which takes following the calls that make them."""
 
 
 @dataclass(frozen=True)
@@ -86,8 +84,9 @@ class Entries:
         program.used = {each.module.path for each in (unit, root.subclass) if each}
         scope = Scope.MODELS if entry.follows_hooks else Scope.TRAINING
         plan = Plan(
-            lambda module, node: entry.is_for_others or module is unit.module,
+            lambda module, node: True,
             scope,
+            is_entry=True,
             assume_tensors=self._assume_tensors,
             follows_hooks=entry.follows_hooks,
         )
@@ -101,12 +100,5 @@ def _key(entry: Entry) -> _Key:
     unit, subclass = entry.root.unit, entry.root.subclass
     line = unit.line if unit.function else 0
     if subclass is None:
-        return unit.module.path, line, None, 0, entry.follows_hooks, entry.is_for_others
-    return (
-        unit.module.path,
-        line,
-        subclass.module.path,
-        subclass.classes[-1].lineno,
-        entry.follows_hooks,
-        entry.is_for_others,
-    )
+        return unit.module.path, line, None, 0, entry.follows_hooks
+    return (unit.module.path, line, subclass.module.path, subclass.classes[-1].lineno, entry.follows_hooks)

@@ -174,7 +174,7 @@ def _at_any_time(m: Machine, cls: Class, name: str, value: Value) -> Value:
     if value is not NONE:
         return Scalar()
     data = m.fresh(origin=Origin.STATE)
-    data.in_module = True
+    data.in_module = data.storage.is_reassigned = True
     return data
 
 

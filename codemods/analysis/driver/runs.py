@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.driver import memory, outcome, roots
@@ -18,7 +18,7 @@ from autograd_fix.analysis.state.machine import Context, Machine, Plan, Scope
 from autograd_fix.analysis.state.references import NOT_FOLLOWED
 from autograd_fix.analysis.state.sites import SiteNotes
 from autograd_fix.analysis.state.tape import Node, Tape, Write
-from autograd_fix.analysis.state.tensors import Data, Kind, Origin
+from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
 
 
 @dataclass(eq=False)
@@ -36,6 +36,8 @@ class Run:
     """None if the run was stopped. What it had proved by then stands, and nothing is safe."""
     work: int = 0
     """Of all rounds."""
+    incomplete: set[ast.AST] = field(default_factory=set)
+    """The sites that it ran, and cannot vouch for."""
 
     @property
     def writes(self) -> list[Write]:
@@ -51,7 +53,11 @@ class Run:
         tape, function = self.tape, self.root.unit.function
         if function is None:
             return False
-        if any(fault.doubt or fault.provisional for fault in self.faults) or tape.hooks or not tape.backwards:
+        if (
+            any(fault.rule.is_of_training and (fault.doubt or fault.provisional) for fault in self.faults)
+            or tape.hooks
+            or not tape.backwards
+        ):
             return True
         is_given = bool(syntax.parameters(function.args)) or any(
             isinstance(each, ast.Global) for each in function.body
@@ -73,6 +79,7 @@ class Run:
         for write in self.writes:
             if write.obstacle == NOT_FOLLOWED and not waits(write.site.node):
                 write.obstacle = None
+                self.incomplete.add(write.site.node)
         obstacles = self.sites.flag_obstacles.items()
         self.sites.flag_obstacles = {
             node: why for node, why in obstacles if why != NOT_FOLLOWED or waits(node)
@@ -80,8 +87,8 @@ class Run:
 
 
 def _comes_from_outside(node: Node) -> bool:
-    is_unseen = isinstance(node.model, Data) and node.model.storage.origin in (Origin.ARGUMENT, Origin.STATE)
-    return is_unseen or node.has_outside_input
+    is_given = isinstance(node.model, Data) and node.model.storage.origin is Origin.ARGUMENT
+    return is_given or node.has_outside_input
 
 
 def run(context: Context, root: Root, plan: Plan, focus: frozenset[Unit] = frozenset()) -> Run:
@@ -98,7 +105,11 @@ def run(context: Context, root: Root, plan: Plan, focus: frozenset[Unit] = froze
             found = earlier
             break
         scope = plan.scope
-        if found.is_stopped or not _ask_for_more(m, plan) or (m.budget.is_spent and plan.scope is scope):
+        if (
+            found.is_stopped
+            or not _ask_for_more(m, root, plan)
+            or (not m.budget.covers_calls and plan.scope is scope)
+        ):
             break
         earlier = found
     found.work = work
@@ -122,14 +133,12 @@ def _run_once(m: Machine, root: Root, focus: frozenset[Unit]) -> Run:
     return Run(root, m.tape, m.sites, m.events.faults, m.stack.called, m.stack.unfinished, exposure)
 
 
-def _ask_for_more(m: Machine, plan: Plan) -> bool:
+def _ask_for_more(m: Machine, root: Root, plan: Plan) -> bool:
     before = len(plan.demanded), len(plan.tensor_owners), plan.scope
     for write in m.tape.writes:
-        is_moot = write.intended and (
-            write.on_state or (write.target.base.fresh and not write.target.storage.passed_to)
-        )
-        if write.unfollowed and not is_moot and not write.deliberate and outcome.may_be_tensor(write):
-            plan.demanded.update(write.unfollowed)
+        if write.unfollowed and not write.deliberate and outcome.may_be_tensor(write):
+            plan.demanded.update(_needed_for(write, plan, root.unit))
+    plan.demanded |= m.tape.wanted
     for node, base in m.sites.undecided:
         kind = outcome.settled_kind(base)
         if kind is Kind.TENSOR or (plan.assume_tensors and kind is Kind.UNKNOWN):
@@ -137,6 +146,16 @@ def _ask_for_more(m: Machine, plan: Plan) -> bool:
     if plan.trains:
         _ask_for_models(m, plan)
     return (len(plan.demanded), len(plan.tensor_owners), plan.scope) != before
+
+
+def _needed_for(write: Write, plan: Plan, unit: Unit) -> tuple[int, ...]:
+    """What will not be rewritten matters only for a fault, and `Tape.wanted` has the calls for that."""
+    is_own = write.spot.module.unit_at(write.spot.node.lineno) == unit
+    if write.on_state:
+        return write.target.storage.returned_by if is_own or not plan.is_entry else ()
+    if is_own:
+        return write.unfollowed if write.flag or (write.level and not write.intended) else ()
+    return write.unfollowed if write.flag or not plan.is_entry or write.reaches_caller else ()
 
 
 def _ask_for_models(m: Machine, plan: Plan) -> None:
@@ -161,7 +180,7 @@ def _ask_for_models(m: Machine, plan: Plan) -> None:
         plan.demanded.update(
             key
             for node in reached
-            if node in stale or (node.model and node.model in models)
+            if (node in stale and node.level >= Grad.LIKELY) or (node.model and node.model in models)
             for key in node.deferred
         )
         plan.demanded.update(key for step in (*m.tape.steps, *m.tape.reloads) for key in step.deferred)

@@ -110,6 +110,12 @@ class Survey:
         if trains and job.origins == {unit} and not (job.level or self._tensor_owners):
             self.runs.append(run := self._entries.run(Entry(root)))
             return run
+        if trains and job.sites and not self._tensor_owners:
+            run = self._entries.run(Entry(root))
+            self.runs.append(run)
+            if job.sites <= {write.site.node for write in run.writes} - run.incomplete:
+                return run
+            self._spent.update(dict.fromkeys(job.origins, run.work))  # a second run would cost as much
         if job.level and all(self._spent[each] > limits.CALLERS_BUDGET for each in job.origins):
             return None
         scope = Scope.TRAINING if trains else Scope.FUNCTION

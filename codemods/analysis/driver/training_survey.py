@@ -44,6 +44,7 @@ class TrainingSurvey:
 
     def add_others(self, alone: list[Run]) -> None:
         """The entries of other files that hook this file's layers, train its state, or hand it a flag."""
+        self._budget = limits.OTHER_ENTRIES_BUDGET
         for entry in self._others(alone):
             if self._budget < 0:
                 break
@@ -66,7 +67,7 @@ class TrainingSurvey:
                 is_forward = unit.function.name in ("forward", "__call__")
                 trained.add(name) if is_forward else called.add((name, unit.function.name))
         yield from (
-            Entry(root, True, True)
+            Entry(root, True)
             for root in _reaching(program, module, hooked, program.hooking)
             if not root.unit.classes or root.unit in root.unit.module.outline.units(Mark.HOOK)
         )
@@ -79,7 +80,7 @@ class TrainingSurvey:
         for root in roots:
             if root not in seen:
                 seen.add(root)
-                yield Entry(root, False, True)
+                yield Entry(root)
 
     def _add_callers(self, callee: Entry, alone: Run) -> None:
         """Outermost first, as those bring the most. The ones that they run need no run of their own."""

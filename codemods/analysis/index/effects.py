@@ -34,16 +34,16 @@ class Effects:
 
     @cached_property
     def keeps_a_graph(self) -> bool:
-        """Whether it leaves on its object what it computed from its first input or with a layer."""
+        """Whether it leaves on its object what it computed from its first input or with a layer, or writes
+        there."""
         if not self.changes_own_state:
             return False
         inputs = {parameter.arg for parameter in self._function.args.args[1:2]}
         for statement in self._statements:
             value = getattr(statement, "value", None)
-            if isinstance(statement, ast.Expr) and self._module.outline.has(
-                statement, Mark.WRITE, Mark.UPDATE
-            ):
-                value = None if syntax.root_name(statement.value) != "self" else value
+            is_write = isinstance(statement, ast.Expr) and self._module.outline.has(statement, Mark.WRITE)
+            if is_write and self._changes_self(statement):
+                return True
             if value is not None and _has_graph(value, inputs):
                 if self._changes_self(statement):
                     return True
@@ -66,6 +66,17 @@ class Effects:
             ):
                 return True
         return False
+
+    @cached_property
+    def built_attributes(self) -> set[str]:
+        """The attributes that may get a layer or a parameter: from a call, or from an argument."""
+        assignments = (each for each in self._statements if isinstance(each, ast.Assign))
+        return {
+            syntax.last_name(target)
+            for each in assignments
+            if not isinstance(each.value, ast.Constant | ast.BinOp)
+            for target in syntax.targets(each)
+        }
 
     @cached_property
     def mentions_a_model(self) -> bool:

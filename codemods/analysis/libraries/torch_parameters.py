@@ -45,7 +45,7 @@ def modules(m: Machine, instance: Instance, build: bool = False) -> Iterator[Ins
         if module not in seen:
             seen.add(module)
             m.budget.spend(limits.VISIT_WORK * (2 + len(module.attributes)))
-            if (build or m.plan.follows_models) and not m.budget.is_spent:
+            if (build or m.plan.follows_models) and m.budget.covers_calls:
                 classes.build(m, module)
             yield module
             pending += children(module)[::-1]

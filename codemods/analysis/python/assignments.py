@@ -15,6 +15,7 @@ from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.python import (
     classes,
     containers,
+    following,
     functions,
     indexing,
     lineage,
@@ -122,7 +123,8 @@ def _assign_several(m: Machine, target: ast.Tuple | ast.List, value: Value) -> N
 def set_attribute(m: Machine, owner: Value, node: ast.Attribute, value: Value) -> None:
     def put(option: Value) -> Value:
         if isinstance(option, Instance):
-            classes.build(m, option)
+            if not m.plan.trains or following.needs_building(m, option, node.attr):
+                classes.build(m, option)
             if option.cls is not None and classes.intercepts(m, option.cls, node.attr):
                 escape(m, [value], node)
             registry.behaviour(option.native).note_attribute(m, option, node.attr, value)

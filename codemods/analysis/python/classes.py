@@ -76,8 +76,8 @@ def build(m: Machine, instance: Instance) -> None:
     if instance.pending is None or instance.cls is None:
         return
     (arguments, spot), instance.pending = instance.pending, None
-    native = registry.behaviour(instance.native)
-    if m.budget.is_spent and not m.plan.trains and (skipped := lineage.method(m, instance.cls, "__init__")):
+    native, assigned = registry.behaviour(instance.native), dict(instance.attributes)
+    if not m.budget.covers_calls and (skipped := lineage.method(m, instance.cls, "__init__")):
         m.stack.note_unfinished(skipped)
         instance.is_lost = True
         unresolved.give_up(m, arguments)
@@ -96,6 +96,7 @@ def build(m: Machine, instance: Instance) -> None:
             escape(m, arguments.everything(), spot.node)
         else:
             _fill_fields(m, instance, instance.cls, arguments, spot.node)
+    instance.attributes.update(assigned)
 
 
 def _fill_fields(m: Machine, instance: Instance, cls: Class, arguments: Arguments, at: Located) -> None:
@@ -129,11 +130,15 @@ def _fill_fields(m: Machine, instance: Instance, cls: Class, arguments: Argument
 
 
 def attribute(m: Machine, instance: Instance, name: str, at: Located) -> Value:
-    if instance.pending is not None and instance.cls is not None:
+    if instance.pending is not None and instance.cls is not None and name not in instance.attributes:
         found = lineage.find(m, instance.cls, name)
         if found is not None and isinstance(found[1], Definition) and not instance.watched:
             return member(m, instance, found, at)
-        if following.needs_building(m, instance):
+        if instance.native == "nn.Module" and found is None and m.plan.trains and not m.plan.follows_models:
+            inherited = registry.behaviour(instance.native).attribute(m, instance, name, at)
+            if isinstance(inherited, Method):
+                return inherited
+        if following.needs_building(m, instance, name):
             build(m, instance)
         else:
             return m.remembered((instance, name), partial(_out_of_sight, m, instance, name))
@@ -169,7 +174,8 @@ def _out_of_sight(m: Machine, instance: Instance, name: str) -> Data:
     data = m.fresh(origin=Origin.LOST if instance.is_lost else Origin.STATE)
     data.in_module = instance.is_module
     data.storage.returned_by = (instance.key,) if instance.pending else instance.deferred_constructors
-    if instance.cls is not None and instance.unfollowed and is_assigned_later(m, instance.cls, name):
+    if instance.cls is not None and is_assigned_later(m, instance.cls, name):
+        data.storage.is_reassigned = True
         data.storage.returned_by += instance.unfollowed
     return data
 
@@ -189,7 +195,7 @@ def call_instance(m: Machine, instance: Instance, arguments: Arguments, at: Loca
     if instance.pending is not None:
         key, main = m.call_key(at), own or lineage.method(m, instance.cls, "forward")
         is_wanted = following.urgency(m, main, arguments.after(instance), key) is not following.Urgency.NONE
-        if not is_wanted or m.budget.is_spent:
+        if not is_wanted or not m.budget.covers_calls:
             if is_wanted and main is not None:
                 m.stack.note_unfinished(main)
             return unresolved.defer(m, key, arguments.after(instance), at)

@@ -11,6 +11,7 @@ from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.python import lineage, names
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import tensors_inside
+from autograd_fix.analysis.state.tensors import Data
 from autograd_fix.analysis.state.values import Arguments, Class, Function, Instance, options
 
 
@@ -102,6 +103,8 @@ def _bears_on_training(m: Machine, function: Function | None, arguments: Argumen
 
     A model's forward is a stand-in's job.
     """
+    if m.mode.constructing:
+        return m.plan.follows_models and function is not None and _builds_layers(m, function)
     first, objects = arguments.get(0), _objects_in(m, arguments)
     if m.mode.recording and any(
         each.is_module and _has_trait(m, each.cls, _keeps_a_graph) for each in objects
@@ -109,15 +112,11 @@ def _bears_on_training(m: Machine, function: Function | None, arguments: Argumen
         return True
     if function is None:
         return False
-    if m.mode.constructing:
-        return m.plan.follows_models and _builds_layers(m, function)
     receiver = first if function.cls is not None and isinstance(first, Instance) else None
     parts = list(_with_helpers(m, receiver.cls if receiver else None, function))
     marks = (Mark.WRITE, Mark.FLAG, Mark.UPDATE) if m.mode.recording else (Mark.UPDATE,)
-    if any(
-        m.plan.is_studied(each.module, each.node) and each.module.outline.has(each.node, *marks)
-        for each in parts
-    ):
+    is_near = function.module is m.stack.root or (m.frame.module is m.stack.root and function.cls is None)
+    if is_near and any(each.module.outline.has(each.node, *marks) for each in parts):
         return True
     has_model = any(each.is_module or _has_trait(m, each.cls, _builds_a_model) for each in objects)
     given = tensors_inside(m, [value for value in arguments.everything() if not isinstance(value, Instance)])
@@ -202,13 +201,22 @@ def _classes_called(m: Machine, function: Function) -> Iterator[Class]:
                 yield value
 
 
-def needs_building(m: Machine, instance: Instance) -> bool:
+def needs_building(m: Machine, instance: Instance, attribute: str = "") -> bool:
     """Whether to run its constructor now that something reads an attribute that is no method."""
-    if instance.is_module or instance.holds_data or instance.watched or instance.key in m.plan.demanded:
+    if instance.cls is None or instance.watched or instance.key in m.plan.demanded:
+        return True
+    if instance.is_module:
+        is_shallow = m.plan.trains and not m.plan.follows_models and instance.native == "nn.Module"
+        return not is_shallow or any(
+            attribute in each.effects.built_attributes for each in _constructors(m, instance.cls)
+        )
+    if instance.holds_data and not m.plan.trains:
         return True
     if m.frame.allowance > 0 or not lineage.method(m, instance.cls, "__init__"):
         return True
-    holds_objects = any(isinstance(each, Instance) and each.is_module for each in instance.held())
+    holds_objects = any(
+        isinstance(each, Instance) or (isinstance(each, Data) and each.nodes) for each in instance.held()
+    )
     return holds_objects or (m.plan.trains and _has_trait(m, instance.cls, _builds_a_model))
 
 

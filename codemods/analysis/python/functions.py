@@ -41,11 +41,17 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
     is_constructor = getattr(function.node, "name", "") == "__init__"
     if is_constructor and not needed and following.is_base_constructor(m, function, arguments, key):
         return _defer_constructor(m, key, arguments, at)
+    is_own = at is function.node or (
+        is_constructor and caller.is_own and caller.first_argument is arguments.get(0)
+    )
+    is_optional = not is_own
     if not (needed or is_constructor or function.is_bare or function.closure is not None):
         urgency = following.urgency(m, function, arguments, key)
+        is_optional = urgency is not following.Urgency.TRAINS
+        is_own = caller.is_own and not is_optional
         if urgency is following.Urgency.NONE:
             return unresolved.defer(m, key, arguments, at)
-        if m.budget.is_spent and urgency is not following.Urgency.TRAINS:
+        if not m.budget.covers_calls and urgency is not following.Urgency.TRAINS:
             m.stack.note_unfinished(function)
             if urgency is following.Urgency.WATCHED:
                 return unresolved.give_up(m, arguments)
@@ -62,10 +68,14 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
     frame = Frame(function.module, m.path)
     frame.function, frame.closure, frame.called_at = function, function.closure, m.spot(at)
     frame.key, frame.depth = hash((key, id(function.node))), caller.depth + 1
+    frame.is_optional, frame.is_own = is_optional, is_own
     frame.allowance = following.allowance(m, arguments, key)
     frame.first_argument = arguments.values[0] if arguments.values else None
     _bind(m, frame, function, arguments, at)
-    return _run(m, frame, function)
+    before = m.budget.draw_for_call(not is_own)
+    result = _run(m, frame, function)
+    m.budget.draw_for_call(before)
+    return result
 
 
 def _defer_constructor(m: Machine, key: int, arguments: Arguments, at: Located) -> Value:
@@ -158,7 +168,9 @@ def _either(m: Machine, a: Value, b: Value) -> Value:
 def default_of(m: Machine, function: Function, parameter: ast.arg, default: ast.expr) -> Value:
     if isinstance(default, ast.Constant):
         if default.value is True and syntax.is_switch_name(parameter.arg):
-            return Flag(function.module, default, m.plan.is_studied(function.module, default))
+            return Flag(
+                function.module, default, not m.plan.is_entry and m.plan.is_studied(function.module, default)
+            )
         return NONE if default.value is None else Const(default.value)
     if function.defaults is not None and parameter.arg in function.defaults:
         return function.defaults[parameter.arg]

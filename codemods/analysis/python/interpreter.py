@@ -5,9 +5,11 @@ from __future__ import annotations
 import ast
 
 from autograd_fix.analysis import limits
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.index.source_files import Module, Unit
 from autograd_fix.analysis.index.syntax import Located
-from autograd_fix.analysis.python import assignments, calls, classes, functions, lineage, names
+from autograd_fix.analysis.python import assignments, calls, classes, functions, lineage, names, unresolved
 from autograd_fix.analysis.python.expressions import EVALUATORS
 from autograd_fix.analysis.python.statements import EXECUTORS
 from autograd_fix.analysis.state.machine import Context, Machine, Plan
@@ -29,17 +31,38 @@ class Interpreter(Machine):
         for statement in block:
             if not self.paths.running:
                 return
-            if frame.depth <= 1 and statement not in self._credited:
+            if frame.is_own and statement not in self._credited:
                 if statement is self.plan.tail and not any(map(_may_matter, self.tape.writes)):
                     self.paths.stop()
                     return
                 self._credited.add(statement)
+                if (
+                    self.plan.trains
+                    and isinstance(statement, syntax.LOOPS)
+                    and frame.module.outline.has(statement, Mark.BACKWARD)
+                ):
+                    budget.renew_calls()
                 budget.grant(limits.OWN_STATEMENT_CREDIT)
+            elif frame.is_optional and budget.left < 0:
+                self._abandon()
+                return
             budget.spend(limits.STATEMENT_WORK)
             executor = EXECUTORS.get(type(statement))
             if executor is not None:
                 frame.statement = statement
                 executor(self, statement)
+
+    def _abandon(self) -> None:
+        """Return at once from a call that the budget no longer covers. What it holds may go anywhere."""
+        frame = self.frame
+        if not frame.is_abandoned:
+            if isinstance(frame.first_argument, Instance) and self.mode.constructing:
+                frame.first_argument.is_lost = True
+            frame.is_abandoned = True
+            self.stack.note_unfinished(frame)
+            with self.paths.only(frame.live):
+                unresolved.give_up(self, Arguments(list(frame.variables.values())))
+        frame.returns.append((self.paths.stop(), self.remembered(frame, self.lost)))
 
     def call(self, callee: Value, arguments: Arguments, node: Located) -> Value:
         return calls.call(self, callee, arguments, node)

@@ -132,7 +132,7 @@ def run_loop(m: Machine, node: Located, found: Iterations, body: Callable[[Value
     loop = Loop(m.spot(node), m.tape.tick(), m.tape.clock, not found.exact, len(found.items), last)
     if m.plan.trains:
         m.paths.assume(last)  # a fault that needs one pass over the data to be shorter is not shown
-    ended = NEVER
+    ended, events = NEVER, _count_events(m)
 
     def iterate(item: Value) -> None:
         nonlocal ended
@@ -146,6 +146,15 @@ def run_loop(m: Machine, node: Located, found: Iterations, body: Callable[[Value
             m.stack.note_unfinished(m.frame)
             lose_track(m, item)
             continue
+        if (
+            number
+            and not found.exact
+            and m.plan.trains
+            and events == _count_events(m)
+            and _is_anonymous(item)
+            and not _precedes_a_write(m, node)
+        ):
+            break  # a second iteration like the first has nothing to meet
         entering = m.paths.branch(guard)
         left = m.guards.either(m.paths.run(entering, partial(iterate, item)), loop.continued)
         if left != entering:
@@ -154,6 +163,19 @@ def run_loop(m: Machine, node: Located, found: Iterations, body: Callable[[Value
     m.stack.loops.pop()
     m.paths.rejoin(ended)
     return loop.broken
+
+
+def _count_events(m: Machine) -> int:
+    return len(m.tape.backwards) + len(m.tape.steps) + len(m.tape.writes)
+
+
+def _is_anonymous(item: Value) -> bool:
+    """It stands for any item, and is not a particular layer, parameter or loss."""
+    if isinstance(item, Items):
+        return all(_is_anonymous(part) for _, part in item.entries)
+    return isinstance(item, Scalar | Const) or (
+        isinstance(item, Data) and not item.nodes and not item.watched
+    )
 
 
 def _with_a_third_iteration(m: Machine, found: Iterations, loop: Loop) -> Iterator[tuple[Guard, Value]]:

@@ -114,7 +114,9 @@ def _evaluate_global(m: Machine, frame: Frame, name: str) -> Value | None:
     value = _evaluate_in(m, frame, first, first.value)
     if len(statements) > 1 or name in module.rebound_globals:
         is_number = isinstance(value, Scalar) or (isinstance(value, Const) and value.value is not None)
-        return Scalar() if is_number else m.fresh(origin=Origin.STATE)
+        unknown = m.fresh(origin=Origin.STATE)
+        unknown.storage.is_reassigned = name in module.rebound_globals
+        return Scalar() if is_number else unknown
     make_state(m, [value])
     if isinstance(value, Items | Table) and not value.entries:
         value.rest = m.fresh(origin=Origin.STATE)

@@ -182,6 +182,10 @@ def defer(m: Machine, key: int, arguments: Arguments, at: Located) -> Value:
         result.node.level = result.grad = Grad.LIKELY
     if m.plan.trains and m.mode.recording and not m.mode.constructing:
         _stand_in_for_forward(m, result, inputs, arguments, at)
+    if result.node is not None:
+        result.node.deferred = (key,)
+        for guard, data in (*inputs, (m.path, result)):
+            graph.presume_save(result.node, guard, data, result.node.level, None).is_deferred = True
     result.base.is_from_tensors = bool(tensors) or result.grad >= Grad.LIKELY
     note_deferred(inputs, result, (key,))
     for value in values:
@@ -206,8 +210,6 @@ def _stand_in_for_forward(
     ]
     weights = [graph.presumed_weights(m, model, at) for model in models if model.is_module]
     if not weights:
-        if result.node is not None:
-            result.node.deferred = (m.call_key(at),)
         return
     node = graph.record(m, [*inputs, *((m.path, each) for each in weights)], at, Grad.LIKELY)
     assert node is not None

@@ -54,6 +54,8 @@ class FaultRule(Listener):
         cause = stale.cause
         fault = self.report(stale.backward.spot if stale.is_freed else cause.spot)
         fault.backward, fault.stale, fault.doubt = stale.backward, stale, stale.doubt
+        if stale.crosses_iterations and self.m.stack.unfinished:
+            fault.doubt = fault.doubt or Doubt.UNFINISHED
         if isinstance(cause, Write):
             fault.write, fault.saves = cause, list(stale.saves)
             fault.provisional = all(save.level < Grad.YES for save in stale.saves)

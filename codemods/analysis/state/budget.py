@@ -10,15 +10,23 @@ class BudgetExhaustedError(Exception):
 
 
 class Budget:
+    """A root's own statements and its calls draw on separate shares, so that neither can starve the other."""
+
     def __init__(self, allowed: int) -> None:
         self.spent = limits.RUN_WORK
-        self.left = allowed
-        self._floor = -int(limits.OVERDRAFT * allowed)
+        self.left = limits.OWN_BUDGET
+        """Of the share that is being drawn on."""
+        self._allowed, self._floor = allowed, -limits.OVERDRAFT
+        self._other, self._is_in_call = allowed, False
 
     @property
     def is_spent(self) -> bool:
         """Whether only the work that cannot be put off should still be done."""
         return self.left < 0
+
+    @property
+    def covers_calls(self) -> bool:
+        return (self.left if self._is_in_call else self._other) >= 0
 
     def spend(self, work: int) -> None:
         self.spent += work
@@ -28,3 +36,15 @@ class Budget:
 
     def grant(self, work: int) -> None:
         self.left += work
+
+    def renew_calls(self) -> None:
+        """What sets a training up must not use up the share of the training itself."""
+        if not self._is_in_call:
+            self._other = self._allowed
+
+    def draw_for_call(self, is_in_call: bool) -> bool:
+        """Returns what to pass to go back."""
+        before = self._is_in_call
+        if before != is_in_call:
+            self._is_in_call, self.left, self._other = is_in_call, self._other, self.left
+        return before

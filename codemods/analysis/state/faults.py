@@ -24,6 +24,7 @@ class Doubt(Enum):
     PARAMETERS = "which parameters the optimizer has"
     LOOP = "whether this is called again on the same state"
     RECORDING = "whether this runs under `no_grad`"
+    UNFINISHED = "what the calls do that were not followed"
     RELEASE = "the release of torch"
 
 

@@ -24,6 +24,11 @@ class Frame:
     depth = 0
     allowance = 0
     """How many more levels of calls are followed without being asked for."""
+    is_own = True
+    """It is the root, or a part of its training. Its statements bring their own budget."""
+    is_optional = False
+    """The call is left half done if the budget runs out."""
+    is_abandoned = False
     first_argument: Value | None = None
     outer_names: frozenset[str] = frozenset()
     global_names: frozenset[str] = frozenset()
@@ -83,6 +88,7 @@ class Loop:
 
 class CallStack:
     def __init__(self, module: Module) -> None:
+        self.root = module
         self.frame = Frame(module, ALWAYS)
         self.loops: list[Loop] = []
         self.module_frames = {module: self.frame}

@@ -12,8 +12,6 @@ from autograd_fix.analysis.state.tape import Node, Save, Tensors
 from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
 from autograd_fix.analysis.state.values import Instance
 
-_OUTSIDE = (Origin.ARGUMENT, Origin.STATE)
-
 
 def level_of(tensors: Iterable[tuple[Guard, Data]]) -> Grad:
     level = Grad.NO
@@ -34,7 +32,7 @@ def record(m: Machine, inputs: Tensors, node: Located, at_least: Grad = Grad.NO)
     made = Node(m.tape.tick(), m.spot(node), m.path, level, parents)
     if m.plan.trains:
         made.has_outside_input = any(
-            data.level and not data.nodes and data.storage.origin in _OUTSIDE for _, data in inputs
+            data.level and not data.nodes and _is_from_outside(data) for _, data in inputs
         )
     return made
 
@@ -106,3 +104,7 @@ def presumed_weights(m: Machine, model: Data | Instance, at: Located) -> Data:
         model.weights = parameter(m, at, Grad.MAYBE)
         model.weights.base.stands_for_model = isinstance(model, Instance)
     return model.weights
+
+
+def _is_from_outside(data: Data) -> bool:
+    return data.storage.is_reassigned or (data.storage.origin is Origin.ARGUMENT and not data.is_item)

@@ -72,6 +72,7 @@ class Plan:
     """Methods under study, by name: a call of that name on an unknown object may be a call to them."""
     assume_tensors: bool = False
     follows_hooks: bool = False
+    is_entry: bool = False
     tail: ast.stmt | None = None
     """The first of the root's statements after all that is under study. It runs only if a write needs it."""
 
@@ -189,7 +190,10 @@ class Machine(ABC):
         return table
 
     def flag(self, node: ast.expr) -> Flag:
-        return Flag(self.frame.module, node, self.plan.is_studied(self.frame.module, node))
+        # A model's own flags are judged with the model. Training code is asked only about those that it
+        # passes.
+        is_judged = not (self.plan.is_entry and self.mode.constructing)
+        return Flag(self.frame.module, node, is_judged and self.plan.is_studied(self.frame.module, node))
 
     def alternatives(self, value: Value) -> list[tuple[Guard, Value]]:
         """What it may be on the paths that are running."""

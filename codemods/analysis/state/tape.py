@@ -59,6 +59,8 @@ class Save:
     on_gpu: bool = False
     presumed: bool = False
     """The callable is out of sight, and only presumably saves it."""
+    is_deferred: bool = False
+    """The call was deferred, so a clash is only a reason to follow it."""
     overwritten: list[tuple[Guard, Write]] = field(default_factory=list)
 
 
@@ -200,6 +202,8 @@ class Tape:
         self.backwards: list[Backward] = []
         self.steps: list[Step] = []
         self.reloads: list[Step] = []
+        self.wanted: set[int] = set()
+        """The deferred calls that may have saved a tensor that was then overwritten."""
         self.hooks: list[Spot] = []
         self.overwritten: list[Save] = []
         self.spoiling: dict[ast.AST, Guard] = {}

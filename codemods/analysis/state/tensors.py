@@ -70,6 +70,8 @@ class Storage:
     """The calls, not yet followed, that received it."""
     maybe_input: Storage | None = None
     """The input of the callable that returned it, which a caller may show to be an identity."""
+    is_reassigned = False
+    """It is state that other functions assign."""
     foreign_items = False
     """If it is a container, its items belong to someone else."""
     united: tuple[Storage, ...] = ()
