@@ -161,7 +161,7 @@ class _Check:
     def _repair(self, case: Case) -> Repair | None:
         fault = case.fault
         if fault.rule.is_of_training:
-            return None if fault.stale is None or fault.doubt else training_loops.choose(fault.stale)
+            return None if fault.stale is None else training_loops.choose(fault.stale)
         assert fault.write is not None
         site = fault.write.site
         verdict = self.verdicts(site.module).get(site.node)

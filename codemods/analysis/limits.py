@@ -50,6 +50,8 @@ LEAD_LEVELS = 2
 ENTRY_LEVELS = 4
 """How many files may lie between a write and the training that runs it."""
 ENTRY_FILES = 8
+CANDIDATE_MODELS = 3
+"""How many of the project's classes are tried for a model that is out of sight."""
 STAR_IMPORTS = 40
 """How many files are searched for a name that `import *` may have brought."""
 

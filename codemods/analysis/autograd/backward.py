@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 
 from autograd_fix.analysis import limits
@@ -74,7 +73,9 @@ def _run(m: Machine, losses: Value, inputs: Value | None, retains: bool, at: Loc
     starts = [node for _, data in tensors for node in data.nodes]
     record = Backward(m.spot(at), m.tape.tick(), retains, reached, loops, starts, m.path)
     if not m.mode.guessing:
-        clashes = [clash for clash in _clashes(m, reached, record) if clash.is_as_set]
+        clashes = [
+            clash for clash in _clashes(m, reached, record) if clash.is_as_set or _is_by_a_candidate(clash)
+        ]
         updates = [clash for clash in clashes if steps.is_weight_update(clash)]
         for clash in clashes:
             if clash not in updates:
@@ -101,7 +102,7 @@ def escape_to_backward(m: Machine, escaping: Tensors) -> None:
 
 
 def _clashes(m: Machine, reached: dict[Node, Guard], record: Backward | None) -> list[Clash]:
-    found: dict[tuple[ast.AST, bool], Clash] = {}
+    found: dict[tuple[object, bool], Clash] = {}
     m.budget.spend(limits.VISIT_WORK * len(m.tape.overwritten))
     saves = [save for save in m.tape.overwritten if save.node in reached]
     for save in sorted(saves, key=lambda save: -save.node.time) if record else saves:
@@ -112,7 +113,9 @@ def _clashes(m: Machine, reached: dict[Node, Guard], record: Backward | None) ->
                 )
                 m.tape.wanted.update(save.node.deferred if is_asked else ())
                 continue
-            clash = found.setdefault((write.spot.node, is_as_set), Clash(write, [], record, is_as_set))
+            # Each tensor that a write may reach has its own kind, but a step is one update.
+            key = write.spot.node if write.target.base.leaf else write
+            clash = found.setdefault((key, is_as_set), Clash(write, [], record, is_as_set))
             clash.saves += [] if save in clash.saves else [save]
     return [clash for (node, is_as_set), clash in found.items() if is_as_set or (node, True) not in found]
 
@@ -129,3 +132,8 @@ def _spoilers(m: Machine, save: Save, guard: Guard) -> Iterator[tuple[Write, boo
             yield write, True
         elif m.paths.assumed(meeting) and m.paths.is_possible(spoiling):
             yield write, False
+
+
+def _is_by_a_candidate(clash: Clash) -> bool:
+    """A training run shows its settings, but not which class a model out of sight has."""
+    return any(spot.frame.is_candidate for save in clash.saves for spot in save.node.spot.chain())

@@ -9,7 +9,16 @@ from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import tensors_inside
 from autograd_fix.analysis.state.tape import Tensors
 from autograd_fix.analysis.state.tensors import Data, Kind
-from autograd_fix.analysis.state.values import Arguments, Const, External, Items, Scalar, Value, options
+from autograd_fix.analysis.state.values import (
+    Arguments,
+    Choice,
+    Const,
+    External,
+    Items,
+    Scalar,
+    Value,
+    options,
+)
 from autograd_fix.facts import Form, Op
 
 _DTYPES = {"half": "float16", "float": "float32", "double": "float64", "long": "int64", "int": "int32"}
@@ -45,6 +54,8 @@ def operand(m: Machine, value: Value, expression: ast.expr | None) -> Operand:
 def bind(m: Machine, op: Op, arguments: Arguments) -> Operands:
     operands: Operands = {}
     positional = len(op.params) - op.keyword_only
+    if len(arguments.values) > 2 and ("value" in op.params or "alpha" in op.params):
+        arguments = _with_factors_last(op, arguments)
     values = arguments.values
     if op.params[0:1] == ("equation",) and len(values) == 2 and isinstance(listed := values[1], Items):
         spelt = getattr(arguments.nodes.get(1), "elts", ())
@@ -67,6 +78,24 @@ def bind(m: Machine, op: Op, arguments: Arguments) -> Operands:
     if arguments.more_keywords is not None:
         operands[3 * EXTRA] = operand(m, arguments.more_keywords, None)
     return operands
+
+
+def _with_factors_last(op: Op, arguments: Arguments) -> Arguments:
+    """The old signatures put them before the tensors: `x.addmm_(beta, alpha, a, b)`, `x.addcmul(value, a,
+    b)`."""
+    tensors = len(op.params) - op.keyword_only
+    extra = len(arguments.values) - tensors
+    if (
+        extra <= 0
+        or extra > op.keyword_only
+        or not all(isinstance(each, Data | Choice) for each in arguments.values[-(tensors - 1) :])
+    ):
+        return arguments
+    order = [0, *range(1 + extra, len(arguments.values))]
+    nodes: dict[int | str, ast.expr] = {
+        new: arguments.nodes[old] for new, old in enumerate(order) if old in arguments.nodes
+    }
+    return Arguments([arguments.values[old] for old in order], arguments.keywords, nodes)
 
 
 def choose_form(op: Op, operands: Operands) -> Form:

@@ -20,11 +20,12 @@ from autograd_fix.analysis.autograd.op_binding import (
 from autograd_fix.analysis.autograd.writes import overwrite, switch_by, write_at
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state import graph
+from autograd_fix.analysis.state.guards import Unknown
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import read
 from autograd_fix.analysis.state.tape import How, Node, Tensors, Write
 from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Layout
-from autograd_fix.analysis.state.values import NONE, Arguments, Const, Flag, Items, Value, options
+from autograd_fix.analysis.state.values import NONE, Arguments, Choice, Const, Flag, Items, Value, options
 from autograd_fix.facts import RESULT, WEIGHT, Form, Op
 
 Saves = tuple[tuple[int, frozenset[int]], ...]
@@ -86,6 +87,9 @@ def with_flag(m: Machine, whole: Call, setting: Value) -> Value:
         call = whole if option is setting else _on_these_paths(m, whole)
         if isinstance(option, Const) and not option.value:
             return compute(m, call)
+        if isinstance(option, Data) and option.is_item and option.kind is Kind.UNKNOWN and 0 in call.operands:
+            is_on = m.paths.pick(option.base, 2, Unknown.SETTING)
+            return m.each(Choice([(is_on[0], Const(True)), (is_on[1], Const(False))]), run)
         if not isinstance(option, Const) or 0 not in call.operands:
             return _maybe_in_place(m, call)
         write = write_of(m, call, How.OTHER)

@@ -52,6 +52,8 @@ def _overwrite(m: Machine, data: Data, described: Write) -> Value:
     if not (write.uncertain or write.deliberate):
         m.tape.spoil_saves(write)
         m.events.on_write(write)
+        if data.storage.candidate_call is not None and write.recording:
+            m.tape.wanted.add(data.storage.candidate_call)
     _await_readers(write, data.storage)
 
     base = data.base

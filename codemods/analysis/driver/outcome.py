@@ -118,4 +118,7 @@ def _is_about_a_tensor(fault: Fault) -> bool:
     write = fault.write
     if write is None or write.site.how is How.STEP:
         return True
-    return write.kind is Kind.TENSOR or (write.kind is Kind.UNKNOWN and write.looks_like_tensor)
+    is_from_a_layer = write.target.level >= Grad.LIKELY and not write.target.is_item
+    return write.kind is Kind.TENSOR or (
+        write.kind is Kind.UNKNOWN and (write.looks_like_tensor or is_from_a_layer)
+    )

@@ -106,9 +106,11 @@ def _run_method(m: Machine, cls: Class, function: Function, found: Exposure) -> 
         return
     instance = _construct(m, cls, function)
     if name != "__init__":
-        result = _enter(m, function, instance)
+        result = registry.behaviour(cls.native).call_as_framework(
+            m, instance, function, partial(_enter, m, function, instance)
+        )
         found.returns_watched = result is not instance and _exercise(m, result, at)
-        if m.tape.backwards and instance.attributes and m.plan.trains:
+        if m.tape.backwards and m.plan.trains and m.tape.backwards[-1].spot.frame.function is not None:
             _train_again(m, function, instance)
     found.watched_names = _watched_attributes(instance)
     if found.watched_names:

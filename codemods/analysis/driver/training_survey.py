@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -16,7 +17,8 @@ from autograd_fix.analysis.driver.runs import Run
 from autograd_fix.analysis.index.leads import Leads
 from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.index.program import Program, spells_a_flag
-from autograd_fix.analysis.index.source_files import Module
+from autograd_fix.analysis.index.source_files import Definition, Module, Unit
+from autograd_fix.analysis.python import registry
 from autograd_fix.analysis.state.tape import Write
 from autograd_fix.analysis.state.tensors import Kind
 
@@ -33,6 +35,7 @@ class TrainingSurvey:
         """The file's own training, and then the callers that bring what it leaves open."""
         program, module = self._program, self._module
         units = module.outline.units(Mark.BACKWARD) if program.training.may_be_in(module.path) else []
+        units += _trained_by_a_framework(module)
         own = [Entry(Root(unit)) for unit in (*units, *program.given_losses.importing_units(module))]
         own += [Entry(Root(unit), True) for unit in (module.outline.units(Mark.HOOK) if has_writes else ())]
         self._seen.update(own)
@@ -160,3 +163,14 @@ def _passing_flags(program: Program, module: Module) -> Iterator[Root]:
             entry := program.context(path)
         ):
             yield from map(Root, program.training.units(entry)[::-1][: limits.OPTIONAL_CALLERS])
+
+
+def _trained_by_a_framework(module: Module) -> Iterator[Unit]:
+    """Its loop is sound, so these have a fault only if their class keeps a graph from step to step."""
+    for name in sorted(registry.TRAINING_METHODS):
+        for _, around in module.matches(re.compile(f"def {name}\\(")):
+            unit = module.unit_at(around[-1].statement.lineno)
+            methods = module.members(unit.classes[-1]).definitions.values() if unit.classes else ()
+            effects = [module.effects(each) for each in methods if isinstance(each, Definition)]
+            if any(each.builds_a_graph if each.is_constructor else each.keeps_a_graph for each in effects):
+                yield unit

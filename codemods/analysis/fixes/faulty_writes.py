@@ -139,7 +139,11 @@ def _for_shared_view(fault: Fault, verdict: Verdict, faulty: list[Write], keep_d
     if isinstance(expression, ast.Tuple | ast.List):
         statement = made.module.around(expression)[-1].statement
         expression = statement.value if isinstance(statement, ast.Assign) else statement
-    if is_expanded or not isinstance(expression, ast.expr):
+    if (
+        is_expanded
+        or not isinstance(expression, ast.expr)
+        or (restriction and restriction.op.endswith("hook"))
+    ):
         return None
     op = restriction.op if restriction is not None else syntax.last_name(expression)
     cure = cures.IndexInstead(

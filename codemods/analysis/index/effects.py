@@ -23,6 +23,7 @@ _BUILDS_A_MODEL = re.compile(r"\bnn\.|optim|\.parameters\(")
 class Effects:
     def __init__(self, module: Module, function: FunctionNode) -> None:
         self._module, self._function = module, function
+        self.is_constructor = getattr(function, "name", "") == "__init__"
         self._statements = (
             [] if isinstance(function, ast.Lambda) else list(syntax.own_statements(function.body))
         )

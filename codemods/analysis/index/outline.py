@@ -30,7 +30,12 @@ class Mark(Enum):
 
 WRITING = (Mark.WRITE, Mark.FLAG, Mark.BACKWARD, Mark.STEP, Mark.HOOK)
 _BACKWARDS = ("backward", "manual_backward")
-_HOOKS = ("register_forward_hook", "register_forward_pre_hook")
+_HOOKS = (
+    "register_forward_hook",
+    "register_forward_pre_hook",
+    "register_full_backward_hook",
+    "register_full_backward_pre_hook",
+)
 _COLLECTIVES = ("all_reduce", "all_gather", "broadcast", "reduce")
 _SOURCES_OF_GRADIENT = re.compile(r"Parameter|parameters|weight|bias|requires_grad")
 TOKENS = {
@@ -47,7 +52,7 @@ _TOKEN = re.compile(
     r"|\((?:(?<=[a-z\d]_\()|(?<=backward\()|(?<=grad\()|(?<=step\()|(?<=hook\()|(?<=state_dict\())"
     r"|\.(?:all_reduce|all_gather|broadcast|reduce)\w*\("
     r"|True(?:(?<=[(,]True)|(?<=[, ] True))\s*[,)]"
-    r"|place(?=\w*\W?\]?\s*(?::[^=\n]*=|[:=,])\s*True)"
+    r"|place(?=\w*\W?\]?\s*(?::[^=\n]*=|[:=,])\s*(?:True|(?!self\.in)\w+[.\[]))"
 )
 
 
@@ -169,8 +174,7 @@ def _spells_a_flag(statement: ast.stmt, nodes: list[ast.AST]) -> bool:
     if isinstance(statement, ast.Assign) and isinstance(item := statement.targets[0], ast.Subscript):
         given.append((getattr(item.slice, "value", None), statement.value))
     return any(
-        isinstance(name, str) and syntax.is_true(value) and syntax.is_switch_name(name)
-        for name, value in given
+        isinstance(name, str) and syntax.is_switch_name(name) and _may_turn_on(value) for name, value in given
     )
 
 
@@ -194,3 +198,9 @@ def _mentions_a_parameter(unit: Unit, backward: ast.stmt) -> bool:
     owner = call.func.value if isinstance(call.func, ast.Attribute) else None
     loss = call.args[0] if call.args and not isinstance(owner, ast.Call) else owner
     return loss is not None and not given.isdisjoint(syntax.loaded_names(loss))
+
+
+def _may_turn_on(value: ast.expr | None) -> bool:
+    """`True`, or a field of the settings. A switch that is only handed on is judged where it is set."""
+    is_field = isinstance(value, ast.Attribute | ast.Subscript) and syntax.dotted(value.value) != "self"
+    return is_field or syntax.is_true(value)

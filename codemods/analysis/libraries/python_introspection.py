@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from functools import reduce
 
+from autograd_fix import facts
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.libraries import python_builtins, torch_parameters
 from autograd_fix.analysis.python import classes, conditions, lineage, registry, unresolved
@@ -15,6 +16,7 @@ from autograd_fix.analysis.state.tensors import Data, Kind
 from autograd_fix.analysis.state.values import (
     NONE,
     Arguments,
+    Choice,
     Class,
     Const,
     External,
@@ -48,7 +50,20 @@ def _type(m: Machine, arguments: Arguments, at: Located) -> Value:
 
 @registry.function("getattr")
 def _get_attribute(m: Machine, arguments: Arguments, at: Located) -> Value:
+    if isinstance(names := arguments.get(1), Choice):
+        return m.each(
+            names,
+            lambda each: _get_attribute(m, Arguments([arguments.values[0], each, *arguments.values[2:]]), at),
+        )
     owner, name = python_builtins.first(m, arguments), constant(arguments.get(1))
+    if (
+        isinstance(name, str)
+        and isinstance(given := arguments.get(1), Const)
+        and given.is_setting
+        and isinstance(owner, External)
+    ):
+        is_as_set = conditions.known(m, True, ("getattr", id(given)), given)
+        return m.join([(is_as_set, m.attribute(owner, name, at)), (m.guards.negate(is_as_set), m.lost())])
     if isinstance(name, str):
         found = m.attribute(owner, name, at)
         is_plain = type(arguments.get(2)) is Const and arguments.get(2) is not NONE
@@ -129,6 +144,7 @@ def _is_a(m: Machine, value: Value, wanted: Value) -> Guard:
         ):
             return ALWAYS if is_tensor_type else NEVER
         holds = m.paths.decide(key, (value, wanted))
+        value.base.is_layer |= name is not None and facts.layer(name.removeprefix("nn.")) is not None
         if name != "nn.Parameter":
             value.base.tensor_when = m.guards.both(
                 value.base.tensor_when, holds if is_tensor_type else m.guards.negate(holds)

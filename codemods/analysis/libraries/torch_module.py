@@ -20,14 +20,16 @@ from autograd_fix.analysis.python import (
 from autograd_fix.analysis.python.iteration import iterations, pairs
 from autograd_fix.analysis.python.names import as_setting
 from autograd_fix.analysis.state import graph, views
+from autograd_fix.analysis.state.frames import Spot
 from autograd_fix.analysis.state.guards import Unknown
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import make_state
-from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
+from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin, Restriction
 from autograd_fix.analysis.state.values import (
     NONE,
     Arguments,
     Const,
+    Function,
     Instance,
     Items,
     Method,
@@ -39,7 +41,9 @@ from autograd_fix.analysis.state.values import (
 )
 
 Handler = Callable[[Machine, Instance, Arguments, Located], Value]
+EntryPoint = Callable[[Machine, Instance, Callable[[], Value], Located], Value]
 _METHODS: dict[str, Handler] = {}
+_ENTRY_POINTS: dict[str, EntryPoint] = {}
 _RETURN_THE_MODULE = ("train", "eval", "type", "share_memory", *objects.MOVES)
 _PRE_HOOK, _HOOK = "register_forward_pre_hook", "register_forward_hook"
 _HOOK_AND_ITS_HELPERS = 2
@@ -51,6 +55,17 @@ def method(*names: str) -> Callable[[H], H]:
 
     def register(handler: H) -> H:
         _METHODS.update(dict.fromkeys(names, handler))
+        return handler
+
+    return register
+
+
+def entry_point(*names: str, trains: bool = False) -> Callable[[EntryPoint], EntryPoint]:
+    """How a framework calls a module's method. With `trains`, it runs the backward pass too."""
+
+    def register(handler: EntryPoint) -> EntryPoint:
+        _ENTRY_POINTS.update(dict.fromkeys(names, handler))
+        registry.TRAINING_METHODS.update(names if trains else ())
         return handler
 
     return register
@@ -91,7 +106,14 @@ class Module(registry.Native):
             result = functions.call(m, own, arguments.after(instance), at)
         else:
             result = self.forward(m, instance, arguments, at)
-        return _run_hooks(m, instance, _HOOK, [instance, inputs, result], at)
+        result = _run_hooks(m, instance, _HOOK, [instance, inputs, result], at)
+        return _watched_by_backward_hooks(m, instance, result)
+
+    def call_as_framework(
+        self, m: Machine, instance: Instance, method: Function, run: Callable[[], Value]
+    ) -> Value:
+        handler = _ENTRY_POINTS.get(getattr(method.node, "name", ""))
+        return run() if handler is None else handler(m, instance, run, method.node)
 
     def forward(self, m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
         """The `forward` that the library defines."""
@@ -115,6 +137,25 @@ def _run_hooks(m: Machine, instance: Instance, kind: str, values: list[Value], a
         given = m.each(given, lambda option: values[-1] if option is NONE else option)
         values[-1] = m.overlay(values[-1], given, path)
     return values[-1]
+
+
+def _watched_by_backward_hooks(m: Machine, instance: Instance, result: Value) -> Value:
+    """Such a hook passes the outputs through a custom Function, whose views refuse any write."""
+    for kind, guard, spot in instance.backward_hooks:
+        path = m.path
+        with m.paths.only(m.guards.both(path, guard)):
+            if m.path:
+                hooked = m.each(result, partial(_as_hook_view, m, kind, spot))
+                result = m.overlay(result, hooked, path)
+    return result
+
+
+def _as_hook_view(m: Machine, kind: str, spot: Spot, value: Value) -> Value:
+    if not isinstance(value, Data) or not value.level or not m.mode.recording:
+        return value
+    view = views.view(value)
+    view.restriction = Restriction(kind, spot, m.tape.tick())
+    return view
 
 
 def children_in_order(m: Machine, instance: Instance, at: Located) -> Items:
@@ -176,6 +217,14 @@ def _apply(m: Machine, instance: Instance, arguments: Arguments, at: Located) ->
 def _register_hook(kind: str, m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
     m.tape.hooks.append(m.spot(at))
     instance.hooks += ((kind, m.path, arguments.get(0, "hook") or NONE),)
+    return m.fresh()
+
+
+def _register_backward_hook(
+    kind: str, m: Machine, instance: Instance, arguments: Arguments, at: Located
+) -> Value:
+    m.tape.hooks.append(m.spot(at))
+    instance.backward_hooks += ((kind, m.path, m.spot(at)),)
     return m.fresh()
 
 
@@ -254,6 +303,10 @@ def _requires_grad(m: Machine, instance: Instance, arguments: Arguments, at: Loc
 
 
 _METHODS["load_state_dict"] = torch_parameters.load_state
+_METHODS |= {
+    kind: partial(_register_backward_hook, kind)
+    for kind in ("register_full_backward_hook", "register_full_backward_pre_hook")
+}
 _METHODS |= {kind: partial(_register_hook, kind) for kind in (_PRE_HOOK, _HOOK)}
 _METHODS |= {
     prefix + name: partial(_listing, prefix + name)

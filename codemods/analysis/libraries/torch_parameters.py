@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from autograd_fix import facts
 from autograd_fix.analysis import limits
@@ -132,3 +133,19 @@ def _move(m: Machine, model: Value, arguments: Arguments, at: Located) -> Value 
 @registry.method("train", "eval", "share_memory")
 def _set_mode(m: Machine, model: Value, arguments: Arguments, at: Located) -> Value:
     return model
+
+
+def _parameter_of_unseen_layer(name: str, m: Machine, layer: Data, at: Located) -> Value | None:
+    """It is taken for a leaf that may require grad. Unless its owner is a layer, a use must show a tensor."""
+    if layer.kind is not Kind.UNKNOWN or not m.frame.module.trusts_usage or layer.nodes:
+        return None
+    found = objects.child(m, layer, name)
+    if found.base.leaf is None:
+        graph.make_leaf(m, found, at, Grad.MAYBE)
+    found.node = found.base.leaf
+    found.show(Kind.TENSOR if layer.base.is_layer or layer.in_module else Kind.UNKNOWN)
+    return found
+
+
+for _name in ("weight", "bias"):
+    registry.attribute(_name)(partial(_parameter_of_unseen_layer, _name))

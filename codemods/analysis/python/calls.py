@@ -10,6 +10,7 @@ from functools import partial
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python import (
+    candidate_models,
     classes,
     containers,
     functions,
@@ -155,7 +156,7 @@ def call(m: Machine, callee: Value, arguments: Arguments, at: Located) -> Value:
         return _call_native(m, callee, arguments, at)
     if isinstance(callee, Mode):
         return _call_in_mode(m, callee, arguments, at)
-    return unresolved.call(m, callee if isinstance(callee, Data) else m.lost(), arguments, at)
+    return candidate_models.call(m, callee if isinstance(callee, Data) else m.lost(), arguments, at)
 
 
 def _merged(bound: Arguments, given: Arguments) -> Arguments:

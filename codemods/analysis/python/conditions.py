@@ -101,7 +101,7 @@ def truth(m: Machine, value: Value, node: Located) -> Guard:
             isinstance(option, Instance) and option.children
         ):
             return ALWAYS
-        return m.paths.decide(("true", id(option)), option)
+        return m.paths.decide(("true", identity(option)), option)
 
     return where(m, value, is_true)
 
@@ -155,6 +155,8 @@ def _is_never(value: Value, constant: Const) -> bool:
 
 
 def identity(value: Value) -> object:
+    if isinstance(value, Data) and value.is_item and value.kind is Kind.UNKNOWN and value.produced_by is None:
+        return id(value.base)  # a field of the settings, however often it is read
     return repr(value.value) if isinstance(value, Const) and not value.is_setting else id(value)
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python.iteration import any_item, collected, iterations, pairs, unpack
 from autograd_fix.analysis.state import views
-from autograd_fix.analysis.state.guards import NEVER, Guard, Unknown
+from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard, Unknown
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import escape, lose_track
 from autograd_fix.analysis.state.tensors import Data, Kind
@@ -17,6 +19,7 @@ from autograd_fix.analysis.state.values import (
     Arguments,
     Const,
     Holder,
+    Index,
     Instance,
     Items,
     Scalar,
@@ -45,6 +48,7 @@ def _is_unconditional(m: Machine, holder: Holder) -> bool:
 
 def append(m: Machine, items: Items, value: Value, guard: Guard | None = None) -> None:
     items.exact &= _is_unconditional(m, items) and items.rest is None and not m.stack.is_inexact(items.since)
+    m.tape.stores += isinstance(value, Instance)
     if len(items.entries) < limits.ITEMS:
         items.add(m.path if guard is None else guard, value)
     else:
@@ -80,7 +84,29 @@ def _picks(m: Machine, items: Items, index: Value) -> list[tuple[Guard, int]]:
     if not count:
         return []
     guards = m.paths.pick((items, key_of(index)), count, Unknown.GUESS)
+    if (
+        isinstance(index, Index)
+        and position in (0, 1)
+        and items.rest is None
+        and count <= limits.ALTERNATIVES
+    ):
+        # Faults take our iterations for the first ones, and safety takes them for any.
+        is_first = m.paths.decide("first iterations")
+        m.paths.assume(is_first)
+        guards = [
+            m.guards.either(m.guards.both(is_first, nth), m.guards.without(other, is_first))
+            for nth, other in zip(_nth(m, items, position == 1), guards, strict=True)
+        ]
     return [(m.guards.both(m.path, guard), number) for number, guard in enumerate(guards)]
+
+
+def _nth(m: Machine, items: Items, is_second: bool) -> Iterator[Guard]:
+    """For each entry, the paths on which it is the first that is present, or the second."""
+    after_none, after_one = ALWAYS, NEVER
+    for present, _ in items.entries:
+        yield m.guards.both(present, after_one if is_second else after_none)
+        after_one = m.guards.either(m.guards.without(after_one, present), m.guards.both(after_none, present))
+        after_none = m.guards.without(after_none, present)
 
 
 def item_at(m: Machine, items: Items, index: Value, at: Located) -> Value:

@@ -11,6 +11,7 @@ from autograd_fix.analysis.index import hints, syntax
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python import decorators, following, unresolved
 from autograd_fix.analysis.python.iteration import any_item
+from autograd_fix.analysis.python.names import as_setting
 from autograd_fix.analysis.state import views
 from autograd_fix.analysis.state.frames import Frame
 from autograd_fix.analysis.state.machine import Machine
@@ -108,8 +109,9 @@ def _run(m: Machine, frame: Frame, function: Function) -> Value:
     marks = syntax.decorators(node)
     if frame.yields is not None:
         return frame.yield_mode if "contextmanager" in marks and frame.yield_mode else frame.yields
-    if not frame.returns:
-        return m.lost()  # it only raises, so a subclass does the work
+    if not frame.returns:  # it only raises, so a subclass does the work
+        at = frame.called_at.node if frame.called_at else node
+        return unresolved.lost_forward(m, function, Arguments(list(frame.variables.values())), at)
     result = frame.returns[0][1] if len(frame.returns) == 1 else m.join(frame.returns)
     if any("cache" in name for name in marks):
         make_state(m, [result])
@@ -186,6 +188,8 @@ def unknown_argument(m: Machine, function: Function, parameter: ast.arg, default
     if isinstance(usual, Flag):
         return _either(m, usual, Scalar())
     is_plain = isinstance(usual, Const | Scalar) and usual is not NONE
+    if type(usual) is Const and isinstance(usual.value, str) and kind is not Kind.TENSOR:
+        return as_setting(usual)
     if kind is Kind.NUMBER or (is_plain and kind is not Kind.TENSOR):
         return Scalar()
     is_constant = kind is Kind.ARRAY or hints.holds_integers(parameter.arg)

@@ -166,7 +166,7 @@ def run_loop(m: Machine, node: Located, found: Iterations, body: Callable[[Value
 
 
 def _count_events(m: Machine) -> int:
-    return len(m.tape.backwards) + len(m.tape.steps) + len(m.tape.writes)
+    return len(m.tape.backwards) + len(m.tape.steps) + len(m.tape.writes) + m.tape.stores
 
 
 def _is_anonymous(item: Value) -> bool:

@@ -39,7 +39,13 @@ def ancestors(m: Machine, cls: Class) -> list[Class]:
         is_named_so = any(
             syntax.last_name(base).endswith("Module") for each in cls.lineage for base in each.node.bases
         )
-        if not is_known and (is_named_so or any("forward" in definitions(each) for each in cls.lineage)):
+        if not is_known and (
+            is_named_so
+            or any(
+                not definitions(each).keys().isdisjoint({"forward", *registry.TRAINING_METHODS})
+                for each in cls.lineage
+            )
+        ):
             cls.native = "nn.Module"
     return cls.lineage
 

@@ -46,14 +46,19 @@ def attribute(m: Machine, data: Data, name: str, at: Located) -> Value:
         return Scalar()
     if data.kind is Kind.TENSOR and data.node is not None and facts.op(f"Tensor.{name}") is not None:
         return Method(data, name)
-    child = views.item(m, data, name)
-    child.parts = (*data.parts, (data.base.items, hash(name)))
-    child.in_module, child.flag, child.watched = data.in_module, None, False
+    return child(m, data, name)
+
+
+def child(m: Machine, data: Data, name: str) -> Data:
+    """An attribute of an object out of sight."""
+    found = views.item(m, data, name)
+    found.parts = (*data.parts, (data.base.items, hash(name)))
+    found.in_module, found.flag, found.watched = data.in_module, None, False
     if data.storage.origin is Origin.STATE or data.weights is not None:
         if data.attributes is None:
             data.attributes = {}
-        data.attributes[name] = child
-    return child
+        data.attributes[name] = found
+    return found
 
 
 def set_attribute(m: Machine, data: Data, name: str, value: Value, at: Located) -> None:
@@ -109,7 +114,7 @@ def _takes_op(m: Machine, data: Data, name: str, op: facts.Op, arguments: Argume
     # `model.norm(x)` passes a tensor where the tensor's `norm` takes a number.
     takes = {position for form in op.forms for position in form.tensors}
     is_object = data.kind is Kind.UNKNOWN and (data.in_module or data.storage.origin is Origin.STATE)
-    if name in MOVES or op.variadic or data.node is not None:
+    if name in MOVES or op.variadic or name.startswith("add") or data.node is not None:
         return True
     others = (
         other

@@ -27,6 +27,8 @@ PACKAGES: dict[str, list[PackageHandler]] = {}
 METHODS: dict[str, list[MethodHandler]] = {}
 ATTRIBUTES: dict[str, list[AttributeHandler]] = {}
 SETTERS: dict[str, list[Setter]] = {}
+TRAINING_METHODS: set[str] = set()
+"""Methods whose result a framework sends backward."""
 _NATIVES: dict[str, Native] = {}
 
 
@@ -104,6 +106,12 @@ class Native:
     def class_attribute(self, m: Machine, cls: Class, name: str) -> Value | None:
         """An attribute of a subclass itself."""
         return None
+
+    def call_as_framework(
+        self, m: Machine, instance: Instance, method: Function, run: Callable[[], Value]
+    ) -> Value:
+        """Call `run` in the way that the library calls this method of a subclass."""
+        return run()
 
     def run_alone(self, m: Machine, cls: Class, method: Function) -> Value | None:
         """Run a subclass's method as the library would, if only the library calls it."""

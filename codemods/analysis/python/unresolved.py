@@ -12,7 +12,7 @@ from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state import graph, views
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import escape, inside, lose_track, read_all, tensors_inside
-from autograd_fix.analysis.state.tape import How, Tensors
+from autograd_fix.analysis.state.tape import How, Node, Tensors
 from autograd_fix.analysis.state.tensors import MIXED, Data, Grad, Kind, Origin
 from autograd_fix.analysis.state.values import (
     Arguments,
@@ -56,7 +56,21 @@ def call(m: Machine, callee: Data | None, arguments: Arguments, at: Located) -> 
         result.flag, result.watched = flag, flag.watched
     if callee is None:
         return result
-    _presume_saves(m, callee, arguments, result, at)
+    returned = _with_its_aliases(m, callee, first, inputs, result, flag, at)
+    if result.node is not None:
+        _presume_saves(m, callee, arguments, returned, result.node, at)
+    return returned
+
+
+def _with_its_aliases(
+    m: Machine,
+    callee: Data,
+    first: Value | None,
+    inputs: Tensors,
+    result: Data,
+    flag: Flag | None,
+    at: Located,
+) -> Value:
     storage = callee.storage
     if storage.returned_by:
         result.base.is_from_tensors = bool(inputs)
@@ -71,14 +85,15 @@ def call(m: Machine, callee: Data | None, arguments: Arguments, at: Located) -> 
     return result
 
 
-def _presume_saves(m: Machine, callee: Data, arguments: Arguments, result: Data, at: Located) -> None:
+def _presume_saves(
+    m: Machine, callee: Data, arguments: Arguments, result: Value, node: Node, at: Located
+) -> None:
     """A layer out of sight saves its input, unless it is an activation, which saves its result."""
-    node = result.node
-    if node is None:
-        return
     if callee.base.is_activation:
-        saved = graph.presume_save(node, m.path, result, node.level, at if isinstance(at, ast.expr) else None)
-        saved.is_result = True
+        for guard, data in m.tensors(result):
+            graph.presume_save(
+                node, guard, data, node.level, at if isinstance(at, ast.expr) else None
+            ).is_result = True
         return
     for position, value in enumerate(arguments.values):
         for guard, data in m.tensors(value):
@@ -227,6 +242,17 @@ def give_up(m: Machine, arguments: Arguments) -> Value:
             continue
         lose_track(m, value)
     return m.lost()
+
+
+def lost_forward(m: Machine, function: Function, arguments: Arguments, at: Located) -> Data:
+    """The result of a method whose body is a subclass's. In training code it may have run any model."""
+    result = m.lost()
+    if m.plan.trains and m.mode.recording:
+        model = m.remembered(function.node, m.lost)
+        result.node = graph.record(m, tensors_inside(m, arguments.tail().everything()), at, Grad.MAYBE)
+        if result.node is not None and isinstance(model, Data):
+            result.node.model = model
+    return result
 
 
 def call_escaping(m: Machine, arguments: Arguments, at: Located) -> Value:

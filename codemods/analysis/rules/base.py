@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 from typing import ClassVar
 
+from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.rules.verdicts import Verdict
 from autograd_fix.analysis.state.events import Listener
 from autograd_fix.analysis.state.faults import Doubt, Fault, StaleGraph
@@ -47,12 +49,14 @@ class FaultRule(Listener):
                 Doubt.GRADIENT if seen else Doubt.LAYER if clash.saves[0].node.model else Doubt.INDEX
             )
         elif not clash.is_as_set:
-            fault.doubt = Doubt.SETTING
+            fault.doubt = Doubt.SETTING if clash.backward is None else Doubt.CLASS
 
     def report_stale(self, stale: StaleGraph) -> Fault:
         """It stands on the update, or with none on the backward."""
         cause = stale.cause
-        fault = self.report(stale.backward.spot if stale.is_freed else cause.spot)
+        inner = stale.backward.spot if stale.is_freed else cause.spot
+        fault = self.report(_outside_shared_helper(inner))
+        fault.inner = inner
         fault.backward, fault.stale, fault.doubt = stale.backward, stale, stale.doubt
         if stale.crosses_iterations and self.m.stack.unfinished:
             fault.doubt = fault.doubt or Doubt.UNFINISHED
@@ -64,6 +68,18 @@ class FaultRule(Listener):
         else:
             fault.evidence = [(stale.sources[0].spot, "this part of the graph is reached twice")]
             fault.evidence.append((cause.spot, "this backward freed it"))
+        for spot, what in (
+            (cause.spot, "frees it" if stale.is_freed else "updates"),
+            (stale.backward.spot, "runs the backward"),
+        ):
+            calls = [
+                each
+                for each in list(spot.chain())[1:2]
+                if isinstance(each.node, ast.Call) and _is_given_loss(spot)
+            ]
+            fault.evidence += [(each, f"this call {what}") for each in calls if each != fault.spot]
+        if inner != fault.spot:
+            fault.evidence.append((inner, "it does so here"))
         return fault
 
 
@@ -76,3 +92,16 @@ class WarningRule:
     @staticmethod
     def describe(verdict: Verdict) -> str:
         raise NotImplementedError
+
+
+def _outside_shared_helper(spot: Spot) -> Spot:
+    """A helper in another file that is given any loss is not at fault. The order of its calls is."""
+    call = spot.frame.called_at
+    is_shared = call is not None and isinstance(call.node, ast.Call) and call.module is not spot.module
+    return call if call is not None and is_shared and _is_given_loss(spot) else spot
+
+
+def _is_given_loss(spot: Spot) -> bool:
+    return spot.frame.function is not None and spot.module.outline.has(
+        spot.frame.function.node, Mark.GIVEN_LOSS
+    )

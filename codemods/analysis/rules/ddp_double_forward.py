@@ -41,6 +41,9 @@ class DdpDoubleForward(FaultRule):
                 fault = self.report(spot)
                 fault.backward, fault.doubt = backward, Doubt.RELEASE
                 fault.evidence = [(first[wrapper], "this earlier forward saved the buffers")]
+                fault.evidence += (
+                    [(wrapper.built_at, "the model is wrapped here")] if wrapper.built_at else []
+                )
 
     @staticmethod
     def describe(fault: Fault) -> str:

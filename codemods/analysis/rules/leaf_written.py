@@ -29,7 +29,14 @@ class LeafWritten(FaultRule):
                 fault.doubt = Doubt.GRADIENT
             fault.provisional, fault.evidence = (
                 True,
-                [(leaf.spot, "it became a leaf that requires grad here")],
+                [
+                    (
+                        leaf.spot,
+                        "it became a leaf that requires grad here"
+                        if data.grad is Grad.YES
+                        else "it is presumably a parameter",
+                    )
+                ],
             )
 
     @staticmethod

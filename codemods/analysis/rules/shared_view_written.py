@@ -32,7 +32,12 @@ class SharedViewWritten(FaultRule):
     def on_view_use(self, guard: Guard, view: Data) -> None:
         """An output of `chunk` can no longer be used once its base has been written."""
         m, restriction, write = self.m, view.restriction, view.base.last_recorded_write
-        if restriction is None or write is None or restriction.op == "expand":
+        if (
+            restriction is None
+            or write is None
+            or restriction.op == "expand"
+            or restriction.op.endswith("hook")
+        ):
             return
         is_older = restriction.time <= write.time and view.born < write.time
         if (
@@ -57,6 +62,8 @@ class SharedViewWritten(FaultRule):
             return f"{action} overwrites {target} while views that it was split into are still in use"
         if restriction.op == "expand":
             return f"{action} writes to {target}, an expanded tensor whose elements share memory"
+        if restriction.op.endswith("hook"):
+            return f"{action} writes to {target}, which a backward hook has made a view that refuses writes"
         return f"{action} writes to {target}, one of several views made at once, which autograd refuses"
 
 

@@ -11,7 +11,7 @@ from autograd_fix.analysis.driver.runs import Run
 from autograd_fix.analysis.driver.survey import Survey
 from autograd_fix.analysis.state.faults import Doubt, Fault
 from autograd_fix.analysis.state.references import NOT_FOLLOWED
-from autograd_fix.analysis.state.tape import Tape, Write
+from autograd_fix.analysis.state.tape import How, Tape, Write
 from autograd_fix.analysis.state.tensors import Kind
 from autograd_fix.rules import Rule
 
@@ -59,14 +59,16 @@ class Witnesses:
                 if any(each.root.unit != unit and not each.is_stopped for each in callers)
                 else None
             )
-        proofs = []
+        program, proofs = self._survey.context.program, []
+        users = program.users(unit.module.path, unit.function.name, unit.function.name)
+        is_exported = not unit.classes and any(path.name == "__init__.py" for path in users)
         for caller in callers:
             same = [
                 self.disproof(each, caller) for each in caller.faults if each.spot.node is fault.spot.node
             ]
             if None in same or caller.is_stopped:
                 return None
-            proofs += same or [_proof(fault, caller)] if self._may_testify(caller, run) else []
+            proofs += same or [_proof(fault, caller, is_exported)] if self._may_testify(caller, run) else []
         return next(filter(None, proofs), None)
 
     def _may_testify(self, caller: Run, run: Run) -> bool:
@@ -80,9 +82,9 @@ class Witnesses:
         )
 
 
-def _proof(fault: Fault, caller: Run) -> str | None:
+def _proof(fault: Fault, caller: Run, is_exported: bool) -> str | None:
     """Why the fault does not happen in a run that lacks it, if that run shows why."""
-    node, tape = fault.spot.node, caller.tape
+    node, tape = (fault.inner or fault.spot).node, caller.tape
     writes = [write for write in caller.writes if write.spot.node is node and not write.uncertain]
     if fault.rule.is_of_training:
         spots = [
@@ -99,6 +101,8 @@ def _proof(fault: Fault, caller: Run) -> str | None:
         return None
     is_presumed = fault.doubt is Doubt.GRADIENT or fault.rule is Rule.LEAF_WRITTEN
     if fault.write.recording and not any(write.recording for write in tensors):
+        if is_exported and fault.write.site.how in (How.AUGMENTED, How.ITEM) and fault.saves:
+            return None
         return NO_RECORDING if is_presumed or (fault.doubt and tape.backwards) else None
     if not fault.saves:
         return NOT_REFUSED

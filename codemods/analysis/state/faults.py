@@ -20,6 +20,7 @@ class Doubt(Enum):
     LAYER = "what the layer saves"
     INDEX = "whether the index is a number, which gives a view"
     SETTING = "whether the settings lead here"
+    CLASS = "which of the project's models is passed"
     MODEL = "what the model saves"
     PARAMETERS = "which parameters the optimizer has"
     LOOP = "whether this is called again on the same state"
@@ -73,3 +74,5 @@ class Fault:
     """It rests on what a caller does, so a caller in sight may disprove it."""
     evidence: list[tuple[Spot, str]] = field(default_factory=list)
     stale: StaleGraph | None = None
+    inner: Spot | None = None
+    """The step or the backward itself, where the fault stands on a call that leads to it."""

@@ -204,6 +204,8 @@ class Tape:
         self.reloads: list[Step] = []
         self.wanted: set[int] = set()
         """The deferred calls that may have saved a tensor that was then overwritten."""
+        self.stores = 0
+        """How many objects have been put into lists."""
         self.hooks: list[Spot] = []
         self.overwritten: list[Save] = []
         self.spoiling: dict[ast.AST, Guard] = {}

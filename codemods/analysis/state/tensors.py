@@ -72,6 +72,8 @@ class Storage:
     """The input of the callable that returned it, which a caller may show to be an identity."""
     is_reassigned = False
     """It is state that other functions assign."""
+    candidate_call: int | None = None
+    """The call of a model out of sight that returned it, for which the project's classes can be tried."""
     foreign_items = False
     """If it is a container, its items belong to someone else."""
     united: tuple[Storage, ...] = ()
@@ -90,6 +92,8 @@ class Base:
     """A layer of unknown class that was built with no sizes."""
     is_from_tensors = False
     """A deferred call made it of tensors, or with a model."""
+    is_layer = False
+    """The program has tested whether it is one of torch's layers."""
     is_buffer = False
     stands_for_model = False
     """One tensor for all the parameters of a module of the project."""

@@ -225,6 +225,7 @@ class Instance(Holder):
     children: Items | Table | None = None
     """The content of a `Sequential` or another container module, or an optimizer's parameters."""
     hooks: tuple[tuple[str, Guard, Value], ...] = ()
+    backward_hooks: tuple[tuple[str, Guard, Spot], ...] = ()
     buffers: tuple[str, ...] = ()
     is_lost = False
     """The budget did not allow for running its constructor."""
