@@ -35,7 +35,10 @@ def test_the_fault_is_real_and_located(case):
     assert why_wrong(case, case.files), "the program is right as it stands"
     error = run(case.files).error
     assert error is None or re.search("in-?place|second time", error), "it fails for another reason"
-    assert rewrite(case.files).places("error") & case.marked("culprit")
+    result = rewrite(case.files)
+    assert result.places("error") & case.marked("culprit") or result.places("error", "suspect") & case.marked(
+        "suspect"
+    )
 
 
 @each_case("repair")

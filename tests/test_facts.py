@@ -270,3 +270,20 @@ def test_collectives_write_what_the_data_says_on_gloo(tmp_path, monkeypatch):
     for name, (writes, counted) in seen.items():
         op = facts.op(f"torch.distributed.{name}")
         assert (name, op.writes, op.tracked) == (name, tuple(writes), counted)
+
+
+@pytest.mark.parametrize("name", declared.SPARSE_OPS)
+def test_sparse_ops_save_what_is_declared(name):
+    function, op = getattr(torch.sparse, name.rpartition(".")[2]), declared.SPARSE_OPS[name]
+    second = torch.rand(3, 3) if op.params[1] == "mat2" else 1
+    arguments = dict(zip(op.params, (torch.rand(3, 3).to_sparse(), second), strict=True))
+    call = measure.Call(
+        lambda given: function(*given.values()), arguments, {key: op.position(key) for key in arguments}
+    )
+    found = {
+        (kept, needing)
+        for needing in op.forms[0].tensors
+        for kept in (-1, *op.forms[0].tensors)
+        if measure._backward_fails(call, needing, kept)
+    }
+    assert found == {(kept, needing) for kept, all_needing in op.forms[0].saves for needing in all_needing}

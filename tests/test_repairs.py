@@ -185,9 +185,9 @@ def test_a_freed_graph_is_retained():
 
 
 def suspects(code):
-    """No flag makes an edit of a suspect."""
-    result = check_text(code, code, UNSAFE)
-    assert all(each.severity == "suspect" and each.fix is None for each in result.findings)
+    """A suspect training loop gets no safe fix."""
+    result = check_text(code, code)
+    assert all(each.severity == "suspect" and each.fix != "safe" for each in result.findings)
     return [(each.code, code.split("\n")[each.line - 1].strip()) for each in result.findings]
 
 

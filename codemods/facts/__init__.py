@@ -1,7 +1,7 @@
 """What torch's ops, layers and distributions save, alias and write.
 
-The data files are written by `python -m tools.torch_probe`. They hold one entry a line, so that a
-run decodes only the entries that it asks for.
+The data files are written by `python -m tools.torch_probe`. They hold one entry a line, so that
+their diff after an upgrade of torch can be read.
 """
 
 from __future__ import annotations
@@ -11,9 +11,20 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from autograd_fix.facts.model import RESULT, WEIGHT, DistributionType, Form, LayerType, Op
+from autograd_fix.facts.model import RESULT, WEIGHT, DistributionType, Form, LayerType, Op, Variant
 
-__all__ = ["RESULT", "WEIGHT", "DistributionType", "Form", "LayerType", "Op", "distribution", "layer", "op"]
+__all__ = [
+    "RESULT",
+    "WEIGHT",
+    "DistributionType",
+    "Form",
+    "LayerType",
+    "Op",
+    "Variant",
+    "distribution",
+    "layer",
+    "op",
+]
 
 
 @cache
@@ -44,14 +55,13 @@ def distribution(name: str) -> DistributionType | None:
 
 
 @cache
-def _lines(table: str) -> dict[str, str]:
-    text = Path(__file__).with_name(f"{table}.json").read_text(encoding="utf-8")
-    return {name: line for name, _, line in (line[1:].partition('":') for line in text.splitlines()[1:-1])}
+def _table(name: str) -> dict[str, dict[str, Any]]:
+    return dict(json.loads(Path(__file__).with_name(f"{name}.json").read_bytes()))
 
 
 def _entry(table: str, name: str) -> dict[str, Any] | None:
-    line = _lines(table).get(name)
-    return None if line is None else dict(json.loads(line.rstrip(",")))
+    entry = _table(table).get(name)
+    return None if entry is None else dict(entry)
 
 
 def _op(entry: dict[str, Any]) -> Op:
@@ -66,6 +76,11 @@ def _op(entry: dict[str, Any]) -> Op:
 def _field(name: str, value: Any) -> Any:
     if name.endswith("saves"):
         return tuple((kept, frozenset(needing)) for kept, needing in value)
+    if name == "variants":
+        return tuple(
+            Variant(**{"value": None} | {key: _field(key, item) for key, item in each.items()})
+            for each in value
+        )
     if name == "synonyms":
         return tuple((keyword, position) for keyword, position in value)
     if name in ("writes", "aliased"):

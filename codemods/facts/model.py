@@ -57,6 +57,20 @@ class Form:
 
 
 @dataclass(frozen=True)
+class Variant:
+    """What an op or a layer does instead when one of its options is set."""
+
+    option: str
+    value: bool | str | None
+    """The setting that makes the difference. None stands for any number but `neutral`."""
+    saves: tuple[tuple[int, frozenset[int]], ...]
+    neutral: float = 0
+    has_weights: bool = True
+    """False where the layer then has no weights that learn."""
+    writes_weight: bool = False
+
+
+@dataclass(frozen=True)
 class Op:
     params: tuple[str, ...]
     """Parameter names in positional order. A method's receiver is the first."""
@@ -76,6 +90,14 @@ class Op:
     twin: str | None = None
     """For an in-place op: the last name of the op in the same namespace that returns the same values
     and dtype from the same arguments."""
+    twin_under_autocast: Literal["same", "casts", "lowers"] = "same"
+    """Autocast leaves in-place ops alone. It may give the twin another dtype, or run it in half precision."""
+    is_lowered: bool = False
+    """Whether autocast runs it in half precision, as it does not with `out=`."""
+    twin_turns_sparse: bool = False
+    """Whether a sparse operand makes the twin's result sparse."""
+    variants: tuple[Variant, ...] = ()
+    """A layer's options are those of its constructor."""
     inplace_flag: int | None = None
     """The position of its `inplace` parameter."""
     inplace_saves: tuple[tuple[int, frozenset[int]], ...] = ()

@@ -17,7 +17,7 @@ def wrap(cure: WithoutGrad) -> list[Edit]:
     torch, imports = _torch_name(module)
     header = f"with {torch}.no_grad():"
     indent = splicing.indentation(module, first)
-    step = _indentation_step(module)
+    step = splicing.indentation_step(module)
     if indent is None or not splicing.ends_its_line(module, last):
         return [*imports, *_split_line(cure, header, step)]
     in_strings = {
@@ -59,11 +59,6 @@ def _split_line(cure: WithoutGrad, header: str, step: str) -> list[Edit]:
         lines.append((step if statement in cure.statements else "") + splicing.text(module, statement))
     span = Span(start.line, column, end.end_line, end.end_column)
     return [Edit(module.path, span, opening + f"\n{indent}".join(lines))]
-
-
-def _indentation_step(module: Module) -> str:
-    found = re.search(r"^(?:def|class|for|if|while|with)\b.*:\n+([ \t]+)\S", module.code, re.MULTILINE)
-    return found[1] if found and module.document.kind != "fragment" else "    "
 
 
 def _torch_name(module: Module) -> tuple[str, list[Edit]]:

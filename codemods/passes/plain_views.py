@@ -32,7 +32,21 @@ def index_instead(cure: IndexInstead) -> list[Edit]:
     dim = rest[-1] if len(rest) == (1 if cure.op == "unbind" else 2) else "0"
     size = f"{tensor}.size({dim})"
     if cure.op == "unbind":
-        new = f"tuple({tensor}.select({dim}, {index}) for {index} in range({size}))"
+        # TorchScript has no generators.
+        target = getattr(module.around(node)[-1].statement, "targets", [None])[0]
+        is_unpacked = (
+            isinstance(target, ast.Tuple)
+            and getattr(module.around(node)[-1].statement, "value", None) is node
+        )
+        count = (
+            len(target.elts)
+            if isinstance(target, ast.Tuple)
+            and is_unpacked
+            and not any(isinstance(each, ast.Starred) for each in target.elts)
+            else 0
+        )
+        new = ", ".join(f"{tensor}.select({dim}, {number})" for number in range(count))
+        new = new if count > 1 else f"[{tensor}.select({dim}, {index}) for {index} in range({size})]"
     elif isinstance(sizes := given[1], ast.List | ast.Tuple):
         new = f"{tensor}.tensor_split([{', '.join(_running_sums(list(map(spelt, sizes.elts[:-1]))))}], {dim})"
     elif cure.op == "chunk":

@@ -98,3 +98,8 @@ def unused_name(module: Module, near: Located, *wishes: str) -> str:
 def is_primary(node: ast.expr) -> bool:
     """Whether `.method()` can follow it without parentheses."""
     return isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call)
+
+
+def indentation_step(module: Module) -> str:
+    found = re.search(r"^(?:def|class|for|if|while|with)\b.*:\n+([ \t]+)\S", module.code, re.MULTILINE)
+    return found[1] if found and module.document.kind != "fragment" else "    "

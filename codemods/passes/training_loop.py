@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import ast
+import copy
+import itertools
+from collections.abc import Iterator
 
 from autograd_fix.analysis.fixes.cures import Detach, Recompute, RetainGraph
 from autograd_fix.analysis.index import syntax
@@ -15,9 +18,35 @@ from autograd_fix.passes import splicing
 def recompute(cure: Recompute) -> list[Edit]:
     module = cure.module
     separator = splicing.separator(module, cure.before)
-    copies = "".join(splicing.text(module, statement) + separator for statement in cure.statements)
+    copies = "".join(line + separator for line in _copied(cure))
     removals = [_removal(module, statement) for statement in cure.statements if statement in cure.moved]
     return [*filter(None, removals), splicing.prefix(module, cure.before, copies)]
+
+
+def _copied(cure: Recompute) -> Iterator[str]:
+    """Each statement, under the heads of the blocks that it stands in and the new place does not."""
+    module = cure.module
+    shared = {position.statement for position in module.around(cure.before)}
+    step, opened = splicing.indentation_step(module), set[object]()
+    for statement in cure.statements:
+        around = [each for each in module.around(statement) if each.statement not in shared]
+        around = [each for each in around if not isinstance(each.statement, syntax.DEFINITIONS)]
+        for depth, (outer, inner) in enumerate(itertools.pairwise(around)):
+            head = outer.statement
+            is_else = isinstance(head, ast.If) and inner.block is head.orelse
+            if id(inner.block) not in opened:
+                opened.add(id(inner.block))
+                has_first_arm = is_else and isinstance(head, ast.If) and id(head.body) in opened
+                yield step * depth + ("else:" if has_first_arm else _head(head, is_else))
+        yield step * (len(around) - 1) + splicing.text(module, statement)
+
+
+def _head(statement: ast.stmt, is_negated: bool) -> str:
+    if isinstance(statement, ast.If):
+        return f"if {ast.unparse(ast.UnaryOp(ast.Not(), statement.test) if is_negated else statement.test)}:"
+    empty = copy.copy(statement)
+    vars(empty).update(body=[ast.Pass()], orelse=[])
+    return ast.unparse(empty).rpartition("\n")[0]
 
 
 def _removal(module: Module, statement: ast.stmt) -> Edit | None:
@@ -46,10 +75,12 @@ def detach(cure: Detach) -> list[Edit]:
 
 def _detached(module: Module, near: ast.stmt, path: str, shape: Shape) -> str:
     part = splicing.unused_name(module, near, "t", "part")
+    each = f"tuple({part}.detach() for {part} in {path})"
     return {
         "tensor": f"{path} = {path}.detach()",
         "optional": f"{path} = None if {path} is None else {path}.detach()",
-        "tuple": f"{path} = tuple({part}.detach() for {part} in {path})",
+        "tuple": f"{path} = {each}",
+        "either": f"{path} = {each} if isinstance({path}, tuple) else {path}.detach()",
         "list": f"{path}[:] = [{part}.detach() for {part} in {path}]",
     }[shape]
 

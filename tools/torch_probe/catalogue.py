@@ -130,7 +130,12 @@ ARGUMENTS: dict[str, Arguments] = {
     "grid_sampler": {"input": floats(4), "grid": floats(4)[..., :2].contiguous()},
     "affine_grid": {"theta": floats(3)[:, :2, :3].contiguous(), "size": [SIZE] * 4},
     "affine_grid_generator": {"theta": floats(3)[:, :2, :3].contiguous(), "size": [SIZE] * 4},
-    "scaled_dot_product_attention": {"query": floats(4), "key": floats(4, 1), "value": floats(4, 2)},
+    "scaled_dot_product_attention": {
+        "query": floats(4),
+        "key": floats(4, 1),
+        "value": floats(4, 2),
+        "attn_mask": floats(2) > -9,
+    },
     "multi_head_attention_forward": _PROJECTIONS,
     "ctc_loss": {
         "log_probs": floats(3),

@@ -112,7 +112,18 @@ _COLLECTIVES = {
     ),
 }
 
+_BOTH, _FIRST = frozenset({0, 1}), frozenset({0})
+SPARSE_OPS = {
+    "torch.sparse.mm": Op(("mat1", "mat2"), (Form(_BOTH, flows=_BOTH, saves=((0, _BOTH), (1, _FIRST))),)),
+    "torch.sparse.sum": Op(("input", "dim"), (Form(_FIRST, flows=_FIRST, saves=((0, _FIRST),)),)),
+    "torch.sparse.softmax": Op(
+        ("input", "dim"), (Form(_FIRST, flows=_FIRST, saves=((-1, _FIRST), (0, _FIRST))),)
+    ),
+}
+"""The probe's samples are dense, so a test measures these on sparse ones."""
+
 OTHER_OPS = {
+    **SPARSE_OPS,
     **{f"torch.distributed.{name}": op for name, op in _COLLECTIVES.items()},
     **{
         f"torch.{name}": Op((param,), (Form(_NONE, differentiable_outputs=_NONE),), "detach", layout="keeps")

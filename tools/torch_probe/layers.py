@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from autograd_fix.facts.model import LayerType
-from tools.torch_probe import catalogue, cuda, measure, ops, samples, signatures
+from tools.torch_probe import catalogue, cuda, measure, ops, samples, signatures, variants
 from tools.torch_probe.measure import Call
 from tools.torch_probe.samples import SIZE, Arguments, floats, integers
 from tools.torch_probe.signatures import Signature
@@ -109,6 +109,12 @@ def _probe(name: str, cls: type[nn.Module]) -> LayerType:
     op = None
     if sampled:
         op = cuda.add_saves(name, ops.describe(ops.merge_signatures([forward]), sampled))
+        op = replace(
+            op,
+            variants=variants.find(
+                _defaults(cls), sampled[0][1][0], functools.partial(_with, name, cls, forward)
+            ),
+        )
         if op.aliasing == "fresh" and _passes_input_when_idle(module, sampled[0][1]):
             op = replace(op, aliasing="maybe")
         if "inplace" in init_params:
@@ -122,3 +128,21 @@ def _probe(name: str, cls: type[nn.Module]) -> LayerType:
 def _passes_input_when_idle(module: nn.Module, calls: list[Call]) -> bool:
     module.eval()
     return measure.aliasing(calls, ())[0] != "fresh"
+
+
+def _defaults(cls: type[nn.Module]) -> Arguments:
+    owner = nn.RNNBase if issubclass(cls, nn.RNNBase) else cls
+    return {name: param.default for name, param in inspect.signature(owner.__init__).parameters.items()}
+
+
+def _with(name: str, cls: type[nn.Module], forward: Signature, option: str, value: Any) -> Call | None:
+    """A call to the layer as it is built with this option."""
+    # A mode of padding needs something to pad.
+    extra = {"padding": 1} if option == "padding_mode" else {}
+    try:
+        module = _build(name, cls, **{option: value}, **extra)
+    except (TypeError, ValueError, RuntimeError, AssertionError):
+        return None
+    is_frozen = not any(each.requires_grad for each in module.parameters())
+    calls = _calls(name, module, forward)
+    return replace(calls[0], weights=()) if calls and is_frozen else next(iter(calls), None)

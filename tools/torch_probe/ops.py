@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Literal
 
 import torch
 
 from autograd_fix.facts.model import Form, Op, Returns
-from tools.torch_probe import catalogue, cuda, declared, measure, samples, signatures
+from tools.torch_probe import catalogue, cuda, declared, measure, samples, signatures, variants
 from tools.torch_probe.catalogue import Target
 from tools.torch_probe.measure import Call
 from tools.torch_probe.signatures import Param, Signature
@@ -26,8 +28,8 @@ def probe_all() -> dict[str, Op]:
 
 def probe(target: Target, targets: dict[str, Target]) -> Op:
     op = merge_signatures(target.signatures)
-    variants = [] if declared.is_unsafe_to_call(target.name) else list(_variants(target))
-    sampled = [(s, calls) for s in variants if (calls := _calls(target, s, op))]
+    shapes = [] if declared.is_unsafe_to_call(target.name) else list(_variants(target))
+    sampled = [(s, calls) for s in shapes if (calls := _calls(target, s, op))]
     if not sampled:
         return declared.amend(target.name, _from_schemas(target, op))
     op = describe(op, sampled)
@@ -40,6 +42,18 @@ def probe(target: Target, targets: dict[str, Target]) -> Op:
     if "inplace" in op.params:
         flagged = replace(calls[0], arguments={**calls[0].arguments, "inplace": True})
         op = replace(op, inplace_flag=op.params.index("inplace"), inplace_saves=measure.form(flagged).saves)
+    if not writes:
+        usual = max(
+            sampled[0][1],
+            key=lambda call: max(
+                (each.dim() for each in samples.tensors_in(list(call.arguments.values()))), default=0
+            ),
+        )
+        op = replace(
+            op, variants=variants.find(_defaults(target), usual, functools.partial(_with, usual, op))
+        )
+    if not writes and target.name.count(".") == 1 and target.name.startswith("torch."):
+        op = replace(op, is_lowered=_under_autocast(target.last_name, calls[0]) == "lowers")
     from_nothing = not calls[0].tensors and not any(form.flows for form in op.forms)
     from_shape = target.last_name.startswith("new") or target.last_name.endswith("_like")
     op = replace(op, allocates=op.forms[0].returns == "tensor" and (from_nothing or from_shape))
@@ -166,12 +180,19 @@ def _describe_write(
     twin = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
     other = targets.get(target.name.removesuffix(name) + twin)
     true_twin = other is not None and other is not target and _agree(other, sampled)
+    as_twin = None
+    if other is not None and true_twin:
+        as_twin = replace(
+            sampled[0][1][0], function=functools.partial(signatures.invoke, other.function, sampled[0][0])
+        )
     on_leaf = sampled[0][1][0].run(needing=op.writes[0], leaf=True)
     return replace(
         op,
         aliasing="self" if op.forms[0].returns == "tensor" and op.writes == (0,) else op.aliasing,
         dtype=None,
         twin=twin if true_twin else None,
+        twin_under_autocast=_under_autocast(twin, as_twin) if as_twin else "same",
+        twin_turns_sparse=as_twin is not None and _turns_sparse(sampled[0][1][0], as_twin),
         reshapes=torch.Tag.inplace_view in tags and name not in ("set_", "resize_", "resize_as_"),
         under_no_grad=on_leaf is not None and on_leaf.operands[op.writes[0]][0].requires_grad,
     )
@@ -186,6 +207,54 @@ def _agree(twin: Target, sampled: Sequence[tuple[Signature, list[Call]]]) -> boo
             if in_place is not None and (pure is None or not measure.same(in_place.result, pure.result)):
                 return False
     return True
+
+
+def _under_autocast(name: str, twin: Call) -> Literal["same", "casts", "lowers"]:
+    """The CPU's autocast is run. CUDA's covers more ops, and is read from the dispatcher."""
+    with torch.autocast("cpu"):
+        run = twin.run()
+    if run is not None and any(output.dtype is torch.bfloat16 for output in run.outputs):
+        return "lowers"
+    overloads = (
+        f"{schema.name}.{schema.overload_name}".rstrip(".") for schema in signatures.schemas(name.strip("_"))
+    )
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    known = set(torch._C._dispatch_get_all_op_names())
+    return (
+        "casts"
+        if any(
+            has_kernel(each, key)
+            for each in overloads
+            if each in known
+            for key in ("AutocastCUDA", "AutocastCPU")
+        )
+        else "same"
+    )
+
+
+def _turns_sparse(in_place: Call, twin: Call) -> bool:
+    for position in sorted(in_place.tensors)[1:]:
+        runs = [call.changed(torch.Tensor.to_sparse, only=position).run() for call in (in_place, twin)]
+        if runs[0] is not None and (runs[1] is None or runs[1].result.layout != runs[0].result.layout):
+            return True
+    return False
+
+
+def _defaults(target: Target) -> samples.Arguments:
+    """Of the functions of `torch.nn.functional`. One that is built in shows only the names of its options."""
+    if not target.name.startswith("torch.nn.functional."):
+        return {}
+    names: samples.Arguments = {param.name: None for signature in target.signatures for param in signature}
+    if inspect.isfunction(target.function):
+        names |= {
+            name: param.default for name, param in inspect.signature(target.function).parameters.items()
+        }
+    return names
+
+
+def _with(call: Call, op: Op, option: str, value: object) -> Call:
+    positions = {**call.positions, option: op.position(option) or 0}
+    return replace(call, arguments={**call.arguments, option: value}, positions=positions)
 
 
 def _tags(target: Target) -> set[torch.Tag]:

@@ -8,7 +8,7 @@ from autograd_fix.analysis import limits
 from autograd_fix.analysis.autograd import staleness, steps
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state import graph
-from autograd_fix.analysis.state.guards import Guard
+from autograd_fix.analysis.state.guards import NEVER, Guard
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import escape, read_all, tensors_inside
 from autograd_fix.analysis.state.tape import Backward, Clash, How, Node, Save, Tensors, Write
@@ -66,19 +66,21 @@ def _leading_to(reached: dict[Node, Guard], wanted: set[Node]) -> dict[Node, Gua
 def _run(m: Machine, losses: Value, inputs: Value | None, retains: bool, at: Located) -> Backward:
     tensors = [(guard, data) for guard, data in read_all(m, [losses], at) if data.level]
     reached = m.tape.reach(tensors)
+    m.tape.sinks += tensors
     if inputs is not None and inputs is not NONE:
         wanted = {node for _, data in tensors_inside(m, [inputs]) for node in data.nodes}
         reached = _leading_to(reached, wanted)
     loops = [(loop, loop.iteration_start) for loop in m.stack.loops]
     starts = [node for _, data in tensors for node in data.nodes]
     record = Backward(m.spot(at), m.tape.tick(), retains, reached, loops, starts, m.path)
-    if not m.mode.guessing:
-        clashes = [
-            clash for clash in _clashes(m, reached, record) if clash.is_as_set or _is_by_a_candidate(clash)
-        ]
+    if m.mode.tolerates_writes:
+        for clash in _clashes(m, reached, record):
+            clash.write.deliberate = True
+    elif not m.mode.guessing:
+        clashes = _clashes(m, reached, record)
         updates = [clash for clash in clashes if steps.is_weight_update(clash)]
         for clash in clashes:
-            if clash not in updates:
+            if clash not in updates and (clash.is_as_set or _is_by_a_candidate(clash)):
                 m.events.on_clash(clash)
         for stale in staleness.find(m, record, updates):
             m.events.on_stale_graph(stale)
@@ -91,8 +93,16 @@ def _run(m: Machine, losses: Value, inputs: Value | None, retains: bool, at: Loc
     return record
 
 
+def forget_saves(m: Machine, results: Tensors, since: int) -> None:
+    """What these were computed with since then is not read back, or not at the time that we took it to be."""
+    for node in m.tape.reach(results):
+        for save in node.saves if node.time > since else ():
+            save.intact = NEVER
+
+
 def escape_to_backward(m: Machine, escaping: Tensors) -> None:
     """What a root hands out will meet a backward, unless it has already."""
+    m.tape.sinks += escaping
     if m.tape.overwritten:
         reached = m.tape.reach([(guard, data) for guard, data in escaping if data.level])
         reached = {node: guard for node, guard in reached.items() if node.last_backward is None}

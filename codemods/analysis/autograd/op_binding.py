@@ -81,9 +81,20 @@ def bind(m: Machine, op: Op, arguments: Arguments) -> Operands:
 
 
 def _with_factors_last(op: Op, arguments: Arguments) -> Arguments:
-    """The old signatures put them before the tensors: `x.addmm_(beta, alpha, a, b)`, `x.addcmul(value, a,
-    b)`."""
+    """The old signatures put them before the tensors: `x.addmm_(beta, alpha, a, b)`, `x.add(alpha, y)`."""
     tensors = len(op.params) - op.keyword_only
+    if op.params[1:] == ("other", "alpha") and not isinstance(arguments.values[1], Choice):
+        first, factor, other = arguments.values[:3]
+        is_swapped = (
+            isinstance(other, Data)
+            and other.kind is Kind.TENSOR
+            and getattr(factor, "kind", None) is not Kind.TENSOR
+        )
+        nodes = {
+            (0, 2, 1)[key] if key in (1, 2) and isinstance(key, int) else key: at
+            for key, at in arguments.nodes.items()
+        }
+        return Arguments([first, other, factor], arguments.keywords, nodes) if is_swapped else arguments
     extra = len(arguments.values) - tensors
     if (
         extra <= 0
@@ -92,9 +103,7 @@ def _with_factors_last(op: Op, arguments: Arguments) -> Arguments:
     ):
         return arguments
     order = [0, *range(1 + extra, len(arguments.values))]
-    nodes: dict[int | str, ast.expr] = {
-        new: arguments.nodes[old] for new, old in enumerate(order) if old in arguments.nodes
-    }
+    nodes = {new: arguments.nodes[old] for new, old in enumerate(order) if old in arguments.nodes}
     return Arguments([arguments.values[old] for old in order], arguments.keywords, nodes)
 
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, replace
+from functools import partial
 
 from autograd_fix import facts
 from autograd_fix.analysis import limits
-from autograd_fix.analysis.autograd import op_results
+from autograd_fix.analysis.autograd import op_options, op_results
 from autograd_fix.analysis.autograd.op_binding import (
+    EXTRA,
     Operand,
     Operands,
     bind,
@@ -29,6 +31,8 @@ from autograd_fix.analysis.state.values import NONE, Arguments, Choice, Const, F
 from autograd_fix.facts import RESULT, WEIGHT, Form, Op
 
 Saves = tuple[tuple[int, frozenset[int]], ...]
+OTHER_PRECISION = "autocast would run the out-of-place op in half precision"
+TURNS_SPARSE = "a sparse operand would make the result sparse"
 _ONLY_SHAPE = frozenset({"size", "dim", "numel", "ndimension", "nelement", "element_size", "is_contiguous"})
 _PARTIAL = ("index_", "scatter", "masked_", "put_", "fill_", "copy_", "zero_")
 
@@ -57,7 +61,10 @@ def prepare(
         operands[WEIGHT] = operand(m, weights, None)
     if "__" not in name:
         show_tensors(m, op, {position: given for position, given in operands.items() if position >= 0})
-    return Call(name, op, operands, choose_form(op, operands), at)
+    form = choose_form(op, operands)
+    if op.variants and (variant := op_options.variant(op, partial(named, op, operands))):
+        form = replace(form, saves=variant.saves, cuda_saves=())
+    return Call(name, op, operands, form, at)
 
 
 def apply(m: Machine, name: str, op: Op, arguments: Arguments, at: Located) -> Value:
@@ -208,10 +215,25 @@ def write_of(m: Machine, call: Call, how: How) -> Write:
     write.partial = call.short_name.startswith(_PARTIAL)
     write.reshapes, write.untracked, write.recording = op.reshapes, not op.tracked, not op.under_no_grad
     twin = facts.op(f"{call.name.rpartition('.')[0]}.{op.twin}") if op.twin else None
-    if twin is not None:
+    if twin is not None and _binds_alike(op, twin, call.operands):
         write.twin, write.changes_dtype = op.twin, not write.partial
+        write.twin_is_cast = op.twin_under_autocast == "casts"
+        if op.twin_under_autocast == "lowers":
+            write.twin, write.needs_its_op = None, True
+        if op.twin_turns_sparse and any(data.is_sparse for _, data in others):
+            write.obstacle = TURNS_SPARSE
         write.loses_layout = twin.layout == "contiguous" and not op.reshapes
     return write
+
+
+def _binds_alike(op: Op, twin: Op, operands: Operands) -> bool:
+    """Whether the twin takes the same arguments for the same things. `elu`'s third is not `elu_`'s."""
+    return all(
+        position < len(op.params) and twin.position(op.params[position]) is not None
+        and (position >= len(op.params) - op.keyword_only or twin.position(op.params[position]) == position)
+        for position in operands
+        if 0 < position < 3 * EXTRA and not op.variadic
+    )  # fmt: skip
 
 
 def record_in_place(m: Machine, call: Call, saves: Saves) -> Node | None:
@@ -250,6 +272,12 @@ def _into(m: Machine, call: Call, out: Value, expression: ast.expr | None) -> Va
         data.show(Kind.TENSOR)
         if call.op.dtype not in (None, data.dtype) or named(call.op, call.operands, "dtype"):
             write.obstacle = "without `out=` the result would have another dtype"
+    if len(m.tensors(out)) < len(m.alternatives(out)) or not all(
+        data.base.fresh or data.nodes for _, data in m.tensors(out)
+    ):
+        write.obstacle = write.obstacle or "`out=` may be a particular piece of memory, or None"
+    if call.op.is_lowered:
+        write.obstacle = write.obstacle or OTHER_PRECISION
     if call.op.allocates or not write.operands:
         write.obstacle = write.obstacle or "`out=` gives the result its dtype and device"
     elif not any(data is target for _, data in write.operands for _, target in m.tensors(out)):

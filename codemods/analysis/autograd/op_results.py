@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis.autograd.op_binding import dtype_of, is_integral, named
+from autograd_fix.analysis.autograd.op_binding import EXTRA, dtype_of, is_integral, named
 from autograd_fix.analysis.state import graph, views
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.tape import Node
@@ -21,6 +21,26 @@ _RESHAPES = frozenset({"reshape", "reshape_as", "flatten", "Flatten", "contiguou
 _NEVER_0D = frozenset(
     {"arange", "randperm", "nonzero", "topk", "multinomial", "unique", "flatten", "unsqueeze", "cat", "stack"}
 )
+_ASSEMBLING = frozenset(
+    {
+        "clone",
+        "pad",
+        "cat",
+        "concat",
+        "concatenate",
+        "stack",
+        "hstack",
+        "vstack",
+        "repeat",
+        "tile",
+        "diag_embed",
+        "diag",
+        "block_diag",
+        "roll",
+        "flip",
+    }
+)
+_FLOAT_FACTORIES = frozenset({"zeros", "ones", "empty", "rand", "randn", "eye", "linspace", "logspace"})
 _WIDTHS = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 
 
@@ -81,10 +101,13 @@ def _new(m: Machine, call: Call, node: Node | None) -> Data:
     is_constant = is_integral(op.dtype) or not call.form.differentiable_outputs
     data = graph.output(m, None if is_constant else node)
     data.dtype = dtype
+    if dtype is None and (default := _factory_dtype(call)):
+        data.dtype, data.has_factory_dtype = default, True
+    data.is_sparse = "sparse" in call.short_name
     first = call.operands.get(0)
     is_listed = call.short_name == "tensor" and first is not None and isinstance(first.value, Items)
     data.has_dimensions = is_listed or call.short_name in _NEVER_0D
-    data.base.fresh = op.allocates or call.short_name == "clone" or (m.mode.recording and not data.grad)
+    data.base.fresh = op.allocates or call.short_name in _ASSEMBLING or (m.mode.recording and not data.grad)
     for position, given in call.operands.items():
         for _, other in given.tensors:
             data.from_grad |= other.from_grad and position in call.form.flows
@@ -100,6 +123,33 @@ def _new(m: Machine, call: Call, node: Node | None) -> Data:
     if wanted is not None:
         graph.set_requires_grad(m, data, constant(wanted), call.at)
     return data
+
+
+def _factory_dtype(call: Call) -> str | None:
+    """What a factory gives when it is not told a dtype, and has no tensor to take one from."""
+    name = call.short_name
+    if (
+        not call.name.startswith("torch.")
+        or named(call.op, call.operands, "dtype")
+        or 3 * EXTRA in call.operands
+    ):
+        return None
+    if name in _FLOAT_FACTORIES:
+        return "float32"
+    positions = {"full": (1,), "tensor": (0,), "where": (1, 2), "arange": (0, 1, 2)}.get(name, ())
+    given = [call.operands[each].value for each in positions if each in call.operands]
+    numbers = [
+        part
+        for value in given
+        for part in ([item for _, item in value.entries] if isinstance(value, Items) else [value])
+    ]
+    if not numbers or not all(isinstance(each, Const | Scalar) for each in numbers):
+        return None
+    if any(isinstance(constant(each), float) for each in numbers):
+        return "float32"
+    if name == "arange":
+        return "int64" if all(isinstance(each, Const) for each in numbers) or len(numbers) == 1 else None
+    return "float32" if name in ("full", "where") and any(type(each) is Scalar for each in numbers) else None
 
 
 def _dtype(m: Machine, call: Call) -> str | None:
@@ -206,12 +256,11 @@ def _cast_or_copy(m: Machine, call: Call, data: Data) -> Data:
         )
     kind = Kind.TENSOR if name in ("as_tensor", "asarray") and call.name.startswith("torch") else None
     other = views.view(data) if is_same else views.loose(m, data, kind)
+    other.is_sparse |= "sparse" in name
+    other.has_factory_dtype &= name not in _CASTS or (name == "to" and dtype is None and _only_moves(call))
     if name in ("to", "type", "type_as") and dtype is None:
         like = call.operands.get(1)
-        moves_only = (
-            like is not None and like.expression is not None and "device" in ast.unparse(like.expression)
-        )
-        if not moves_only and (like is not None or named(call.op, call.operands, "device") is None):
+        if not _only_moves(call):
             other.dtype = like.tensors[0][1].dtype if like and like.tensors else None
     elif dtype is not None:
         other.dtype = dtype
@@ -251,3 +300,13 @@ def _permuted(call: Call, data: Data) -> Layout:
     dims = {constant(given.value) for position, given in call.operands.items() if position}
     swaps_last = call.short_name in ("t", "T", "mT") or (call.short_name == "transpose" and dims == {-1, -2})
     return Layout.SWAPPED if swaps_last and data.layout is Layout.DENSE else Layout.PERMUTED
+
+
+def _only_moves(call: Call) -> bool:
+    """`to(device)`, as against `to(other)`."""
+    like = call.operands.get(1)
+    if like is None:
+        return named(call.op, call.operands, "device") is not None
+    return isinstance(like.value, Const) or (
+        like.expression is not None and "device" in ast.unparse(like.expression)
+    )

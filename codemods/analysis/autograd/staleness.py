@@ -19,7 +19,13 @@ def find(m: Machine, record: Backward, updates: list[Clash]) -> list[StaleGraph]
     updates = [clash for clash in updates if clash.saves]
     sources = list(dict.fromkeys(save.node for clash in updates for save in clash.saves))
     for clash in updates:
-        doubt = Doubt.MODEL if all(save.presumed for save in clash.saves) else None
+        doubt = (
+            Doubt.MODEL
+            if all(save.presumed for save in clash.saves)
+            else None
+            if clash.is_as_set
+            else Doubt.SETTING
+        )
         found.append(StaleGraph(record, clash.write, sources, clash.saves, doubt))
     found = found or [*_after_unresolved_step(m, record), *_after_reload(m, record)]
     for stale in found:
@@ -78,7 +84,7 @@ def _precedes(m: Machine, node: Node, step: Step, record: Backward) -> bool:
     """Whether some path makes the node, then steps, and then sends a backward through the node."""
     if node.time > step.time or node.freed:
         return False
-    return m.paths.is_certain(
+    return m.paths.is_possible(
         m.guards.jointly(m.guards.jointly(record.reached[node], node.guard), step.guard)
     )
 

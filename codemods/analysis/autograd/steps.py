@@ -33,7 +33,7 @@ def is_weight_update(clash: Clash) -> bool:
     write, save = clash.write, clash.saves[0]
     if write.site.how is How.STEP:
         return True
-    if write.target.base.leaf is None or write.recording:
+    if write.target.base.leaf is None or write.recording or write.is_renormalising:
         return False
     return write.is_update or write.spot.frame is not save.node.spot.frame or save.expression is None
 

@@ -16,6 +16,8 @@ from autograd_fix.analysis.state.values import Flag, Value
 ESCAPED = "something else keeps a reference to the tensor"
 CALLERS_ITEM = "the tensor belongs to a container or object that someone else holds"
 EXPANDED = "the tensor is expanded, so one write reaches many elements"
+UNRESOLVED = "it comes from a method of the project that could not be identified"
+MAY_FAIL = "a handler may expect the write to fail"
 NO_NAME = "the target cannot be assigned to here"
 _WIDE = ("float32", "float64")
 
@@ -52,7 +54,7 @@ def _overwrite(m: Machine, data: Data, described: Write) -> Value:
     if not (write.uncertain or write.deliberate):
         m.tape.spoil_saves(write)
         m.events.on_write(write)
-        if data.storage.candidate_call is not None and write.recording:
+        if data.storage.candidate_call is not None and write.recording and not m.tape.has_run_before(write):
             m.tape.wanted.add(data.storage.candidate_call)
     _await_readers(write, data.storage)
 
@@ -91,11 +93,12 @@ def _applied(m: Machine, data: Data, described: Write) -> Write:
     write.on_state = data.storage.origin is Origin.STATE and not _reshapes_a_local_view(m, write)
     write.arithmetic |= any(other.kind is Kind.TENSOR or other.base.arithmetic for other in operands)
     if write.site.how is not How.FLAG or write.flag is not m.frame.switch:
-        write.deliberate = m.paths.is_deliberate
+        write.deliberate = m.paths.is_deliberate or m.mode.tolerates_writes
     write.intended, write.in_constructor = not write.recording, m.mode.constructing
     if write.site.how is not How.FLAG:
         write.intended |= (write.partial and data.base.fresh) or m.mode.constructing
     write.changes_dtype &= _may_promote(m, data, write.operands)
+    write.changes_dtype |= write.twin_is_cast and m.mode.autocast
     write.loses_layout &= data.may_be_permuted or data.layout in (Layout.SWAPPED, Layout.PERMUTED)
     outlived = (loop for loop in m.stack.loops if loop.spot.frame is m.frame and data.base.born < loop.start)
     write.outlived_loop = next(outlived, None)
@@ -122,6 +125,8 @@ def _may_promote(m: Machine, target: Data, operands: Tensors) -> bool:
     if m.mode.autocast or target.dtype in ("float16", "bfloat16", MIXED):
         return any(other.dtype != target.dtype or other.dtype in (None, MIXED) for other in others)
     for other in others:
+        if other.dtype is None and target.has_factory_dtype and not other.is_setting:
+            return True
         if other.dtype in (target.dtype, None, "bool") or (target.dtype, other.dtype) == _WIDE[::-1]:
             continue
         if other.dtype.startswith(("int", "uint")) and not (target.dtype or "").startswith(("int", "uint")):
@@ -141,6 +146,10 @@ def _find_obstacle(m: Machine, write: Write) -> None:
         write.obstacle = NOT_FOLLOWED
     elif m.guards.both(storage.escaped, write.guard):
         write.obstacle, write.observer = ESCAPED, storage.escaped_at
+    elif storage.project_method is not None:
+        write.obstacle = UNRESOLVED
+    elif m.frame.guarded is not None and m.frame.guarded is m.frame.statement:
+        write.obstacle = MAY_FAIL
     elif data.is_item:
         write.obstacle = CALLERS_ITEM
     elif data.restriction is not None and data.restriction.op == "expand" and not overlaps_itself(write):

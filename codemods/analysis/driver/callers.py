@@ -76,6 +76,22 @@ class CallerIndex:
             self._add_users(found, root, cls)
         return found
 
+    def overriding(self, root: Root, names: set[str]) -> Callers:
+        """The subclasses, however far down, that define one of these methods."""
+        found, pending = Callers(), [Unit(root.unit.module, None, root.unit.classes)]
+        for cls in pending:
+            name = cls.classes[-1].name
+            mentions = self._search(cls.module, name, name, rf"class \w+\([^)]*\b{name}\b")
+            found.too_many |= mentions is None or len(pending) > limits.CALLERS
+            for mention in () if found.too_many else mentions or ():
+                statement, module = mention.statement, mention.unit.module
+                if isinstance(statement, ast.ClassDef) and name in map(syntax.last_name, statement.bases):
+                    subclass = Unit(module, None, (statement,))
+                    pending += [] if subclass in pending else [subclass]
+                    if not names.isdisjoint(module.members(statement).definitions):
+                        found.roots[Root(root.unit, subclass)] = None
+        return found
+
     def of_attributes(self, root: Root, attributes: tuple[str, ...]) -> Callers:
         """Subclasses, and code that reaches into an object for these attributes."""
         unit, found = root.unit, Callers()
@@ -119,13 +135,22 @@ class CallerIndex:
             if mention.unit != callee and not isinstance(mention.statement, ast.ClassDef):
                 found.roots[Root(mention.unit)] = None
 
-    def _search(self, module: Module, imported_as: str, name: str) -> list[_Mention] | None:
+    def _search(self, module: Module, imported_as: str, name: str, within: str = "") -> list[_Mention] | None:
         """Where the name is used, in its module and in those that can import it. None if in too many."""
-        key = (module, imported_as, name)
+        key = (module, imported_as, name + within)
         if key not in self._mentions:
             program = self._program
             most = limits.OPTIONAL_CALLERS if self._nearest_only else limits.CALLERS + 1
-            paths = list(islice(program.users(module.path, imported_as, name), most))
+            paths = list(
+                islice(
+                    (
+                        path
+                        for path in program.users(module.path, imported_as, name)
+                        if re.search(within, program.text(path))
+                    ),
+                    most,
+                )
+            )
             if len(paths) > limits.CALLERS:
                 self._mentions[key] = None
             else:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.autograd import backward
 from autograd_fix.analysis.index import hints, syntax
@@ -25,6 +27,9 @@ def finish_call(m: Machine, function: Function | None, result: Value, held: list
     held = [value for value in held if value.holds_data]
     if m.tape.writes:
         returned = read_all(m, [result], None)
+        m.tape.sinks += [
+            (write.guard, write.target) for write in m.tape.writes[start:] if write.reaches_caller
+        ]
         backward.escape_to_backward(m, [*returned, *read_all(m, held, None)])
         open_writes = [
             write for write in m.tape.writes[start:] if write.reaches_caller and write.obstacle is None
@@ -41,6 +46,8 @@ def _callers_claim(function: Function | None, write: Write, computed: dict[Node,
     if function is not None:
         name = getattr(function.node, "name", "")
         parameters = {parameter.arg for parameter, _ in syntax.parameters(function.node.args)}
+        if isinstance(function.node, ast.Lambda):
+            return NOT_RETURNED  # it returns its one expression whether or not the caller wants it
         if (name.endswith("_") and not name.endswith("__")) or parameters & {"inplace", "in_place", "out"}:
             return PROMISED
     if hints.holds_state(write.target.storage.name) and write.partial:
@@ -54,6 +61,7 @@ def finish_module(m: Machine) -> None:
     m.paths.rejoin(ALWAYS)
     module, variables = m.frame.module, m.frame.variables
     escaping = read_all(m, [*variables.values(), *(value for _, value in m.frame.returns)], None)
+    m.tape.sinks += escaping
     if module.is_excerpt:
         backward.escape_to_backward(m, escaping)
     if module.document.kind == "notebook":
@@ -98,10 +106,15 @@ def may_be_tensor(write: Write) -> bool:
     return is_computed or write.level >= Grad.LIKELY or write.reaches_caller or write.site.how is How.FLAG
 
 
-def settle(m: Machine) -> None:
+def settle(m: Machine, is_finished: bool) -> None:
     """Fix each write's kind now that all uses have been seen, and keep the faults that are about tensors."""
+    is_live = any(write.node and not write.intended for write in m.tape.writes)
+    reached = m.tape.reach(m.tape.sinks) if is_live and is_finished else None
     for write in m.tape.writes:
         base = write.target.base
+        write.is_dead_end = (
+            reached is not None and write.node is not None and write.node not in reached and not write.flag
+        )
         write.kind = settled_kind(base)
         write.looks_like_tensor = base.indexed_as_tensor
         write.arithmetic |= base.arithmetic

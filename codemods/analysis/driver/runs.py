@@ -108,7 +108,7 @@ def run(context: Context, root: Root, plan: Plan, focus: frozenset[Unit] = froze
         if (
             found.is_stopped
             or not _ask_for_more(m, root, plan)
-            or (not m.budget.covers_calls and plan.scope is scope)
+            or (m.stack.unfinished and plan.scope is scope)
         ):
             break
         earlier = found
@@ -125,11 +125,11 @@ def _run_once(m: Machine, root: Root, focus: frozenset[Unit]) -> Run:
         exposure = roots.enter(m, root)
     except (BudgetExhaustedError, RecursionError):
         m.stack.unfinished.add(root.unit)
-        m.budget.grant(m.budget.spent)
     finally:
+        m.budget.grant(m.budget.spent)  # reading the results must not run out
         for value in watched:
             value.watched = False
-    outcome.settle(m)
+    outcome.settle(m, is_finished=exposure is not None)
     return Run(root, m.tape, m.sites, m.events.faults, m.stack.called, m.stack.unfinished, exposure)
 
 
@@ -155,7 +155,13 @@ def _needed_for(write: Write, plan: Plan, unit: Unit) -> tuple[int, ...]:
         return write.target.storage.returned_by if is_own or not plan.is_entry else ()
     if is_own:
         return write.unfollowed if write.flag or (write.level and not write.intended) else ()
-    return write.unfollowed if write.flag or not plan.is_entry or write.reaches_caller else ()
+    is_in_helper = (
+        write.spot.frame.called_at is not None
+        and write.spot.frame.called_at.frame.is_own
+        and write.level
+        and not write.intended
+    )
+    return write.unfollowed if write.flag or not plan.is_entry or write.reaches_caller or is_in_helper else ()
 
 
 def _ask_for_models(m: Machine, plan: Plan) -> None:

@@ -23,12 +23,12 @@ from autograd_fix.analysis.driver.runs import Run
 from autograd_fix.analysis.driver.training_survey import TrainingSurvey
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.outline import Mark
-from autograd_fix.analysis.index.source_files import Module, Unit
+from autograd_fix.analysis.index.source_files import Definition, Module, Unit
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python.assignments import UNKNOWN_OWNER
 from autograd_fix.analysis.state.machine import Context, Plan, Scope
 from autograd_fix.analysis.state.tape import How, Write
-from autograd_fix.analysis.state.tensors import Kind
+from autograd_fix.analysis.state.tensors import Kind, Origin
 
 TOO_MANY_CALLERS = "the tensor is an argument, and not all callers could be followed"
 _IDENTITY = re.compile(r"=(?:(?:torch\.)?nn\.)?Identity|=lambda")
@@ -164,12 +164,19 @@ class Survey:
             callers = self._all_callers.of_function(run.root, is_handed_on)
         else:
             callers = self._optional_callers(run, job, writes, bool(flags))
+        if not job.level and (overridable := self._overridable(run, job)):
+            overriding = self._all_callers.overriding(
+                run.root, {name for names in overridable.values() for name in names}
+            )
+            callers |= overriding
+            needing |= overridable.keys() if overriding.roots or overriding.too_many else set()
         is_last_level = job.level == limits.CALLER_LEVELS - 1
         if callers.too_many or len(callers.roots) > limits.CALLERS or (is_last_level and callers.roots):
             self._leave_open([run], needing)
             return
         sites = (
-            {write.site.node for write in writes}
+            needing
+            | {write.site.node for write in writes}
             | faults
             | flags
             | (job.sites or set() if is_unreached else set())
@@ -182,12 +189,37 @@ class Survey:
             caller.needing |= needing
             caller.callees.append(run)
 
+    def _overridable(self, run: Run, job: _Job) -> dict[ast.AST, set[str]]:
+        """The sites that could be rewritten, each with the methods of its own object that the run called."""
+        unit = run.root.unit
+        if not unit.classes or unit.function is None:
+            return {}
+        called = {getattr(node, "name", "") for node in run.called if node is not unit.function}
+        names = (called - {"__init__"}) & {
+            name
+            for node in run.called
+            if isinstance(node, Definition) and unit.module.unit_at(node.lineno).classes == unit.classes
+            for name in unit.module.own_attributes(node)
+        }
+        writes = (
+            write
+            for write in run.writes
+            if write.level and not (write.intended or write.obstacle or write.observer or write.on_state)
+        )
+        return {
+            write.site.node: names
+            for write in writes
+            if names and self._is_studied(job, write.site.module, write.site.node)
+        }
+
     def _optional_callers(self, run: Run, job: _Job, writes: list[Write], has_flags: bool) -> Callers:
         """Callers that may show a fault or a hazard, and without which the stated assumptions apply."""
         found, index, unit, exposure = Callers(), self._near_callers, run.root.unit, run.exposure
         if job.level >= limits.OPTIONAL_CALLER_LEVELS or exposure is None:
             return found
-        if exposure.returns_watched or any(write.reaches_caller for write in writes):
+        if exposure.returns_watched or any(
+            write.reaches_caller or _takes_dtype_from_caller(write) for write in writes
+        ):
             found |= index.of_function(run.root, False)
         if any(write.depends_on_caller for write in writes):
             found |= index.of_function(run.root, True).within(_may_pass_an_identity)
@@ -215,7 +247,9 @@ class Survey:
                 write.obstacle is None
                 or (job.level < limits.OPTIONAL_CALLER_LEVELS and write.obstacle != PROMISED)
             )
-        return write.depends_on_caller and not (write.intended or write.obstacle or write.observer)
+        return (write.depends_on_caller or _takes_dtype_from_caller(write)) and not (
+            write.intended or write.obstacle or write.observer
+        )
 
     def _add_entries(self, has_writes: bool) -> None:
         found = TrainingSurvey(self._program, self._entries, self._near_callers, self.module)
@@ -248,3 +282,18 @@ def _tail(unit: Unit) -> ast.stmt | None:
     ):
         return None
     return next((each for each in unit.body if not outline.has_between(each.lineno, last, Mark.WRITE)), None)
+
+
+def _takes_dtype_from_caller(write: Write) -> bool:
+    """Whether its operand is an argument that the target was not computed from, such as a mask."""
+    if (
+        write.site.how is not How.AUGMENTED
+        or write.kind is not Kind.TENSOR
+        or write.changes_dtype
+        or not write.level
+    ):
+        return False
+    function = write.spot.frame.function
+    first = [each.arg for each in function.node.args.args if each.arg != "self"][:1] if function else []
+    given = (data.storage for _, data in write.operands if data.dtype is None)
+    return any(each.origin is Origin.ARGUMENT and each.name not in first for each in given)

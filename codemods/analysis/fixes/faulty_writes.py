@@ -16,7 +16,7 @@ from autograd_fix.analysis.rules.cases import Case
 from autograd_fix.analysis.rules.verdicts import Verdict
 from autograd_fix.analysis.state.faults import Fault
 from autograd_fix.analysis.state.tape import How, Save, Write
-from autograd_fix.analysis.state.tensors import Kind
+from autograd_fix.analysis.state.tensors import Grad, Kind
 from autograd_fix.rules import Rule
 
 IsSafe = Callable[[Write], bool]
@@ -78,7 +78,9 @@ def _for_leaf(write: Write, verdict: Verdict, faulty: list[Write], keep_dtype: b
     is_filled = write.operand_level and not write.is_update
     if is_filled and not is_learnt and isinstance(made.node, ast.Call) and _is_blank(made.node):
         return Repair([cures.CloneExpression(made.module, made.node)], "fill a clone of the leaf")
-    if _gradient_should_flow(write):
+    # A presumed parameter that is only shifted by constants is being set up, whatever reads it next.
+    is_set_up = write.on_state and write.target.grad is Grad.MAYBE and write.operand_level < Grad.LIKELY
+    if _gradient_should_flow(write) and not is_set_up:
         if write.obstacle == NO_NAME or verdict.obstacle(ignoring=faulty) is not None:
             return None
         hoisted = out_of_place.before_loop(verdict, write) if write.partial else None
@@ -90,10 +92,18 @@ def _for_leaf(write: Write, verdict: Verdict, faulty: list[Write], keep_dtype: b
     statement = write.spot.module.around(write.spot.node)[-1].statement
     is_simple = isinstance(statement, ast.AugAssign | ast.Expr) or write.site.how is How.ITEM
     is_everywhere = all(
-        each.target.base.leaf is not None or not each.recording or not each.level or each.reaches_caller
+        each.target.base.leaf is not None
+        or not each.recording
+        or not each.level
+        or each.reaches_caller
+        or (each.on_state and not each.target.nodes)
         for each in verdict.writes
     )
-    if not is_simple or not is_everywhere or (is_filled and write.result_used and not base.is_parameter):
+    if (
+        not is_simple
+        or not is_everywhere
+        or (is_filled and write.result_used and not (base.is_parameter or is_set_up))
+    ):
         return None
     return Repair([cures.WithoutGrad(write.spot.module, (statement,))], UNDER_NO_GRAD)
 

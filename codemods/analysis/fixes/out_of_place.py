@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from autograd_fix.analysis.autograd.op_calls import OTHER_PRECISION
 from autograd_fix.analysis.fixes import cures
 from autograd_fix.analysis.fixes.cures import Cure, Repair
 from autograd_fix.analysis.index import syntax
@@ -40,7 +41,11 @@ def rewrite(verdict: Verdict, keep_dtype: bool, is_error: bool = False) -> list[
     )
     if changes_dtype and (not verdict.is_always_tensor or (is_scaled and not is_error)):
         return OTHER_DTYPE
-    cast = changes_dtype or (keep_dtype and verdict.is_always_tensor and _has_tensor_operand(writes))
+    cast = changes_dtype or (
+        keep_dtype
+        and verdict.is_always_tensor
+        and any(write.operands or write.twin_is_cast for write in writes)
+    )
     if site.how is How.AUGMENTED:
         assert isinstance(site.node, ast.AugAssign)
         return [cures.ExpandAssignment(site.module, site.node, cast)]
@@ -53,10 +58,6 @@ def rewrite(verdict: Verdict, keep_dtype: bool, is_error: bool = False) -> list[
             cures.CloneThenAssign(site.module, site.node, target, any(write.reads_target for write in writes))
         ]
     return _rewrite_call(verdict, target, cast, is_error)
-
-
-def _has_tensor_operand(writes: list[Write]) -> bool:
-    return any(write.operands for write in writes)
 
 
 def _rewrite_call(verdict: Verdict, target: ast.expr, cast: bool, is_error: bool) -> list[Cure] | str:
@@ -75,6 +76,8 @@ def _rewrite_call(verdict: Verdict, target: ast.expr, cast: bool, is_error: bool
         write.twin is None or not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute))
         for node, write in links.items()
     )
+    if not is_error and any(write.needs_its_op for write in writes):
+        return OTHER_PRECISION
     if not is_error and (loses_layout or cannot_cast or (lacks_twin and isinstance(target, ast.Call))):
         return OTHER_LAYOUT if loses_layout else OTHER_DTYPE if cannot_cast else NO_TWIN
     found: list[Cure] = []

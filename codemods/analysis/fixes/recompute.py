@@ -6,11 +6,13 @@ import ast
 
 from autograd_fix.analysis.fixes.cures import Recompute
 from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index.source_files import Module
 from autograd_fix.analysis.state.frames import Frame, Loop, Spot
 from autograd_fix.analysis.state.tape import Backward, Node
 from autograd_fix.analysis.state.values import Instance
 
 _CONSUMING = frozenset({"next", "pop", "popleft", "step", "backward", "grad", "input", "read"})
+_COPIED_WHOLE = (ast.If, ast.For, ast.With)
 
 
 def recompute(record: Backward, spoilt: set[Node], time: int, loop: Loop | None) -> Recompute | None:
@@ -61,56 +63,163 @@ def _is_self_contained(statements: list[ast.stmt], variables: set[str]) -> bool:
     return True
 
 
-def _in_one_function(record: Backward, spoilt: set[Node], time: int, loop: Loop | None) -> Recompute | None:
-    old = [node for node in spoilt if node.time < time]
-    frames = [spot.frame for spot in record.spot.chain()] if loop is None else [loop.spot.frame]
-    frame = next((each for each in frames if all(node.spot.seen_from(each) for node in old)), None)
-    if frame is None or not old:
-        return None
-    made = {_statement(node.spot, frame) for node in old}
-    newer = sorted((node for node in spoilt if node.time > time), key=lambda node: node.time)
-    iteration_start = next((start for each, start in record.loops if each is loop), 0)
-    first_use = next((node.spot for node in newer if node.time > iteration_start), record.spot)
-    before = _statement(first_use, frame)
-    statements = sorted(filter(None, made), key=syntax.start)
-    if before is None or None in made or syntax.start(statements[-1]) >= syntax.start(before):
-        return None
-    if any(
-        each.frame.function and getattr(each.frame.function.node, "name", "") == "__init__"
-        for node in old
-        for each in node.spot.chain()
-    ):
-        return None  # running a constructor again would throw away what was learnt
-    module = frame.module
-    around = [position.block for position in module.around(before)]
-    if not all(_can_repeat(each) and any(each in block for block in around) for each in statements):
-        return None
-    scope = module.tree.body if frame.function is None else frame.function.node.body
-    if not isinstance(scope, list):
-        return None
-    until = syntax.end(loop.spot.node) if loop is not None else syntax.start(before)
-    others = [
-        each
-        for each in syntax.own_statements(scope)
-        if each not in statements and syntax.start(statements[0]) < syntax.start(each) < until
-    ]
-    if not _sees_the_same_inputs(statements, others):
-        return None
-    made_names = {name for each in statements for name in syntax.stored_names(each)}
-    if isinstance(head := loop and loop.spot.node, ast.For) and syntax.loaded_names(head.iter) & made_names:
-        return None  # the loop would go on over the old values
-    return Recompute(module, tuple(statements), _unused_before(statements, others, before), before)
-
-
 def _statement(spot: Spot, frame: Frame) -> ast.stmt | None:
     node = spot.seen_from(frame)
     around = [] if node is None else frame.module.around(node)
     return around[-1].statement if around else None
 
 
+def _in_one_function(record: Backward, spoilt: set[Node], time: int, loop: Loop | None) -> Recompute | None:
+    old = [node for node in spoilt if node.time < time]
+    frames = [spot.frame for spot in record.spot.chain()] if loop is None else [loop.spot.frame]
+    frame = next((each for each in frames if all(node.spot.seen_from(each) for node in old)), None)
+    if frame is None or not old or any(map(_is_from_a_constructor, old)):
+        return None  # running a constructor again would throw away what was learnt
+    made = {_statement(node.spot, frame) for node in old}
+    newer = sorted((node for node in spoilt if node.time > time), key=lambda node: node.time)
+    iteration_start = next((start for each, start in record.loops if each is loop), 0)
+    before = _statement(
+        next((node.spot for node in newer if node.time > iteration_start), record.spot), frame
+    )
+    scope = frame.module.tree.body if frame.function is None else frame.function.node.body
+    if before is None or None in made or not isinstance(scope, list):
+        return None
+    until = syntax.end(loop.spot.node) if loop is not None else syntax.start(before)
+    earlier = [
+        each
+        for each in syntax.own_statements(scope)
+        if syntax.start(each) < until and not _are_exclusive(frame.module, each, before)
+    ]
+    statements = _Replay(frame.module, earlier, before).closure(set(filter(None, made)))
+    if not statements or any(syntax.start(each) >= syntax.start(before) for each in statements):
+        return None
+    made_names = {name for each in statements for name in _sets(each)}
+    if isinstance(head := loop and loop.spot.node, ast.For) and syntax.loaded_names(head.iter) & made_names:
+        return None  # the loop would go on over the old values
+    others = [
+        each
+        for each in earlier
+        if each not in statements and syntax.start(each) > syntax.start(statements[0])
+    ]
+    return Recompute(
+        frame.module, tuple(statements), _unused_before(frame.module, statements, others, before), before
+    )
+
+
+def _is_from_a_constructor(node: Node) -> bool:
+    functions = (spot.frame.function for spot in node.spot.chain())
+    return any(each is not None and each.effects.is_constructor for each in functions)
+
+
+class _Replay:
+    """Adds to the statements that made a stale graph those that they need in order to see the same inputs."""
+
+    def __init__(self, module: Module, earlier: list[ast.stmt], before: ast.stmt) -> None:
+        self._module, self._earlier = module, earlier
+        self._around = {position.statement for position in module.around(before)}
+
+    def closure(self, statements: set[ast.stmt]) -> list[ast.stmt] | None:
+        while True:
+            needed = self._needed(statements)
+            if needed is None:
+                return None
+            if needed <= statements:
+                return sorted(statements, key=syntax.start)
+            statements = statements | needed
+
+    def _needed(self, statements: set[ast.stmt]) -> set[ast.stmt] | None:
+        found: set[ast.stmt] = set()
+        for statement in statements:
+            heads = self._heads(statement)
+            if not _can_repeat(statement) or not all(
+                isinstance(each, _COPIED_WHOLE) and _can_repeat(each) for each in heads
+            ):
+                return None
+            own = {name for head in heads for name in _sets(head)}
+            start = syntax.start(heads[0] if heads else statement)
+            later = [each for each in self._earlier if syntax.start(each) >= start and each not in heads]
+            changed = {name for each in later for name in _sets(each)}
+            reads = {
+                name
+                for each in (*heads, statement)
+                for part in _own_parts(each)
+                for name in syntax.loaded_names(part)
+            }
+            for name in reads & changed - own:
+                definitions = self._definitions(name, statement)
+                if definitions is None:
+                    return None
+                found.update(definitions)
+            # What was done to its results afterwards must be done again.
+            found.update(
+                each
+                for each in later
+                if syntax.start(each) > syntax.start(statement) and _sets(each) & _sets(statement)
+            )
+        return found
+
+    def _heads(self, statement: ast.stmt) -> list[ast.stmt]:
+        """The compound statements that must be copied with it, outermost first."""
+        around = [position.statement for position in self._module.around(statement)]
+        return [
+            each
+            for each in around[: around.index(statement)]
+            if each not in self._around and not isinstance(each, syntax.DEFINITIONS)
+        ]
+
+    def _definitions(self, name: str, user: ast.stmt) -> list[ast.stmt] | None:
+        """The statements that give it its value there, back to one that does so afresh on every path."""
+        found, blocks = [], [position.block for position in self._module.around(user)]
+        loops = [
+            each for each in self._around if isinstance(each, syntax.LOOPS) and syntax.contains(each, user)
+        ]
+        for each in reversed(self._earlier):
+            if syntax.start(each) < syntax.start(user) and name in _sets(each):
+                if not all(syntax.contains(loop, each) and loop is not each for loop in loops):
+                    return None  # it comes from an earlier iteration, or from the data
+                found.append(each)
+                if any(each in block for block in blocks):
+                    return found
+        return None
+
+
+def _are_exclusive(module: Module, a: ast.stmt, b: ast.stmt) -> bool:
+    """Whether they stand in different arms of one `if`."""
+    pairs = zip(module.around(a), module.around(b), strict=False)
+    return next((x.block is not y.block for x, y in pairs if x.statement is not y.statement), False)
+
+
 def _can_repeat(statement: ast.stmt) -> bool:
-    calls = {syntax.last_name(node) for node in ast.walk(statement) if isinstance(node, ast.Call)}
-    return isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign) and not calls & _CONSUMING
+    calls = {
+        syntax.last_name(node)
+        for part in _own_parts(statement)
+        for node in ast.walk(part)
+        if isinstance(node, ast.Call)
+    }
+    is_simple = isinstance(
+        statement, (ast.Assign, ast.AugAssign, ast.AnnAssign, *_COPIED_WHOLE)
+    ) or _filled_list(statement)
+    return bool(is_simple) and not calls & _CONSUMING
+
+
+def _filled_list(statement: ast.stmt) -> str | None:
+    """`a` of `a.append(...)`."""
+    call = statement.value if isinstance(statement, ast.Expr) else None
+    is_filling = (
+        isinstance(call, ast.Call)
+        and isinstance(call.func, ast.Attribute)
+        and call.func.attr in ("append", "extend")
+    )
+    return (
+        syntax.root_name(call)
+        if is_filling and call is not None and syntax.root_name(call) != "self"
+        else None
+    )
+
+
+def _sets(statement: ast.stmt) -> set[str]:
+    names = {name for part in _own_parts(statement) for name in syntax.stored_names(part)}
+    return names | set(filter(None, [_filled_list(statement)]))
 
 
 def _own_parts(statement: ast.stmt) -> list[ast.AST]:
@@ -119,39 +228,41 @@ def _own_parts(statement: ast.stmt) -> list[ast.AST]:
     return syntax.heads(statement)
 
 
-def _sees_the_same_inputs(statements: list[ast.stmt], others: list[ast.stmt]) -> bool:
-    """No name that they read or set may have been given another value in the meantime."""
-    defined: set[str] = set()
-    for index, statement in enumerate(statements):
-        reads, sets = syntax.loaded_names(statement) - defined, syntax.stored_names(statement)
-        later = [
-            part
-            for each in others
-            if syntax.start(each) > syntax.start(statement)
-            for part in _own_parts(each)
-        ]
-        if any((reads | sets) & syntax.stored_names(part) for part in later):
-            return False
-        if any(reads & syntax.stored_names(each) for each in statements[index:]):
-            return False
-        defined |= sets
-    return True
-
-
 def _unused_before(
-    statements: list[ast.stmt], others: list[ast.stmt], before: ast.stmt
+    module: Module, statements: list[ast.stmt], others: list[ast.stmt], before: ast.stmt
 ) -> frozenset[ast.stmt]:
-    """Those that can move, as nothing needs their result earlier."""
+    """Those that can move, as nothing needs their result earlier or elsewhere."""
     staying = [
         part for each in others if syntax.start(each) < syntax.start(before) for part in _own_parts(each)
     ]
     needed = {name for part in staying for name in syntax.loaded_names(part)}
+    block = module.around(before)[-1].block
+    is_looped = any(
+        isinstance(each.statement, syntax.LOOPS) and each.statement in others
+        for each in module.around(before)
+    )
     moved = set()
     for statement in reversed(statements):
-        targets = statement.targets if isinstance(statement, ast.Assign) else []
-        is_local = not any(isinstance(n, ast.Attribute | ast.Subscript) for t in targets for n in ast.walk(t))
-        if is_local and not syntax.stored_names(statement) & needed:
+        targets = syntax.targets(statement) if isinstance(statement, ast.Assign | ast.AugAssign) else [None]
+        is_local = all(isinstance(each, ast.Name) for each in targets)
+        is_beside = statement in block or (is_looped and not _is_used_after(module, statement, before))
+        if is_local and is_beside and not _sets(statement) & needed:
             moved.add(statement)
         else:
-            needed |= syntax.loaded_names(statement)
+            needed |= syntax.loaded_names(statement) | (_sets(statement) if not is_beside else set())
     return frozenset(moved)
+
+
+def _is_used_after(module: Module, statement: ast.stmt, before: ast.stmt) -> bool:
+    """Whether its results are read outside the block to which it would move."""
+    block, place = module.around(statement)[-1]
+    inner = set(module.around(before)[-1].block)
+    later = (
+        each
+        for each in syntax.own_statements(block[place + 1 :])
+        if syntax.start(each) > syntax.start(before)
+    )
+    outside = (each for each in later if not any(syntax.contains(part, each) for part in inner))
+    return not any(syntax.contains(each, before) for each in block) or any(
+        _sets(statement) & syntax.loaded_names(part) for each in outside for part in _own_parts(each)
+    )

@@ -80,6 +80,14 @@ class Effects:
         }
 
     @cached_property
+    def only_raises(self) -> bool:
+        return bool(self._statements) and isinstance(self._statements[-1], ast.Raise) and not self._returns
+
+    @cached_property
+    def _returns(self) -> list[ast.stmt]:
+        return [each for each in self._statements if isinstance(each, ast.Return)]
+
+    @cached_property
     def mentions_a_model(self) -> bool:
         return _BUILDS_A_MODEL.search(self._module.text_of(self._function)) is not None
 

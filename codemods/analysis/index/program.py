@@ -15,6 +15,7 @@ from autograd_fix.analysis.index.source_files import Module
 from autograd_fix.project import Project
 from autograd_fix.source.document import SourceError
 
+_METHOD = re.compile(r"def (\w+)\(\s*self\b")
 _HAS_FLAG = re.compile(r"inplace\W{1,4}True|LU6?\([^()]*True\)")
 
 
@@ -31,6 +32,7 @@ class Program:
         self._size = 0
         self._texts: dict[Path, str] = {}
         self._text_size = 0
+        self._methods: set[str] | None = None
         self._with_token: dict[str, set[Path]] = {}
         self._factories: dict[Path, list[str]] = {}
         self._broken: set[Path] = set()
@@ -64,6 +66,13 @@ class Program:
             self._texts[path] = text
             self._text_size += len(text)
         return self._texts[path]
+
+    def defines_method(self, name: str) -> bool:
+        if self._methods is None:
+            self._methods = {
+                found for path in self.project.files() for found in _METHOD.findall(self.text(path))
+            }
+        return name in self._methods
 
     def files_with(self, token: str) -> set[Path]:
         if token not in self._with_token:
@@ -103,7 +112,10 @@ class Program:
     def forget(self, path: Path) -> None:
         self._drop(path)
         self._broken.discard(path)
+        methods = _METHOD.findall(self._texts.get(path, ""))
         self._text_size -= len(self._texts.pop(path, ""))
+        if methods != _METHOD.findall(self.text(path)):
+            self._methods = None
         for token, paths in self._with_token.items():
             paths.add(path) if token in self.text(path) else paths.discard(path)
         self._factories.pop(path, None)

@@ -12,6 +12,7 @@ from autograd_fix.analysis.python import classes, conditions, lineage, registry,
 from autograd_fix.analysis.python.iteration import any_item
 from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard, Unknown
 from autograd_fix.analysis.state.machine import Machine
+from autograd_fix.analysis.state.references import escape
 from autograd_fix.analysis.state.tensors import Data, Kind
 from autograd_fix.analysis.state.values import (
     NONE,
@@ -165,3 +166,9 @@ def _is_a(m: Machine, value: Value, wanted: Value) -> Guard:
         if not isinstance(value, Scalar | Const | Instance) or (is_tensor_type and isinstance(value, Scalar)):
             return NEVER
     return m.paths.decide(key, (value, wanted))
+
+
+@registry.function("id")
+def _identity(m: Machine, arguments: Arguments, at: Located) -> Value:
+    escape(m, [data for value in arguments.values for _, data in m.tensors(value)], at)
+    return Scalar()

@@ -25,7 +25,7 @@ from autograd_fix.analysis.state.values import (
 )
 
 _PLAIN = frozenset({
-    "print", "int", "float", "str", "repr", "round", "any", "all", "id", "hash", "format", "callable",
+    "print", "int", "float", "str", "repr", "round", "any", "all", "hash", "format", "callable",
     "issubclass", "divmod", "ord", "chr", "open", "input", "bytes", "random.random", "random.randint",
     "random.uniform", "random.randrange", "random.gauss", "random.seed",
 })  # fmt: skip

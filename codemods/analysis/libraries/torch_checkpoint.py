@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from autograd_fix.analysis.autograd import backward
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python import registry
 from autograd_fix.analysis.state import graph
@@ -15,7 +16,7 @@ from autograd_fix.analysis.state.values import Arguments, Value
 def _checkpoint(m: Machine, arguments: Arguments, at: Located) -> Value:
     rest = arguments.tail()
     rest.keywords = {key: value for key, value in rest.keywords.items() if "reentrant" not in key}
-    return _checkpointed(m, m.call(arguments.get(0, "function") or m.lost(), rest, at), rest)
+    return _checkpointed(m, arguments.get(0, "function") or m.lost(), rest, at)
 
 
 @registry.function("torch.utils.checkpoint.checkpoint_sequential")
@@ -25,8 +26,11 @@ def _sequential(m: Machine, arguments: Arguments, at: Located) -> Value:
     )
 
 
-def _checkpointed(m: Machine, result: Value, arguments: Arguments) -> Value:
-    """Whatever the function saves, a checkpoint saves its inputs, to run it again."""
+def _checkpointed(m: Machine, function: Value, arguments: Arguments, at: Located) -> Value:
+    """What the function saves is computed again. For that, a checkpoint saves its inputs."""
+    since = m.tape.tick()
+    result = m.call(function, arguments, at)
+    backward.forget_saves(m, tensors_inside(m, [result]), since)
     node = next((data.node for _, data in tensors_inside(m, [result]) if data.node), None)
     for position, value in enumerate(arguments.values):
         for guard, data in m.tensors(value):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from autograd_fix.analysis.index.syntax import Located
-from autograd_fix.analysis.python import functions, lineage, registry
+from autograd_fix.analysis.python import containers, functions, lineage, registry
 from autograd_fix.analysis.state import graph
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import escape, tensors_inside
@@ -45,7 +45,8 @@ class FunctionContext(registry.Native):
         self, m: Machine, instance: Instance, name: str, arguments: Arguments, at: Located
     ) -> Value:
         if name == "save_for_backward" and isinstance(instance.children, Items):
-            instance.children.entries = [(m.path, value) for value in arguments.values]
+            containers.clear(m, instance.children)
+            instance.children.entries += [(m.path, value) for value in arguments.values]
             instance.children.rest = arguments.more_values
         return NONE
 
@@ -122,6 +123,7 @@ def _save(
             expression = whole if is_result else next(iter(operands), None)
             save = graph.save(node, guard, data, f"{cls.node.name}.apply", node.level, expression)
             save.by_function, save.is_result, save.is_own = True, is_result, True
+            save.presumed = not m.guards.implies(m.paths.as_set(m.path), guard)  # only under some settings
 
 
 def _run_backward(m: Machine, cls: Class, context: Instance, at: Located) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from autograd_fix import facts
 from autograd_fix.analysis.autograd import backward, grad_modes, op_calls
-from autograd_fix.analysis.autograd.op_binding import dtype_of
+from autograd_fix.analysis.autograd.op_binding import dtype_of, is_integral
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.libraries import python_introspection
 from autograd_fix.analysis.python import registry, unresolved
@@ -17,11 +17,13 @@ from autograd_fix.analysis.state.values import (
     Arguments,
     Const,
     External,
+    Instance,
     Partial,
     Scalar,
     Truth,
     Value,
     constant,
+    options,
 )
 
 _WRAPS_A_MODEL = frozenset({
@@ -44,6 +46,9 @@ def _torch(m: Machine, name: str, arguments: Arguments, at: Located) -> Value:
     if last in ("Parameter", "Variable", "Buffer"):
         return _wrap(m, last, arguments, at)
     if last in _WRAPS_A_MODEL:
+        for model in options(first or NONE):
+            if isinstance(model, Instance) and last == "convert_sync_batchnorm":
+                model.is_synced = True
         return first or Partial(External("torch.compile"), Arguments())
     native = registry.native_name(name)
     if native != name:
@@ -103,6 +108,10 @@ def _wrap(m: Machine, kind: str, arguments: Arguments, at: Located) -> Value:
         if not isinstance(value, Data):
             return m.fresh(Kind.TENSOR)
         data = views.detached(views.loose(m, value, Kind.TENSOR))
+        data.has_factory_dtype = False
+        data.dtype = (
+            data.dtype if kind == "Variable" or is_integral(data.dtype) else None
+        )  # a model is cast as a whole
         data.is_view, data.untracked, data.base.history = False, False, ()
         if kind != "Variable":
             data.storage.origin = Origin.STATE

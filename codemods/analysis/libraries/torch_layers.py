@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from functools import cache
 
 from autograd_fix import facts
-from autograd_fix.analysis.autograd import op_calls
+from autograd_fix.analysis.autograd import op_calls, op_options
+from autograd_fix.analysis.autograd.writes import overwrite, write_at
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.libraries import torch_module, torch_parameters
 from autograd_fix.analysis.python import registry
 from autograd_fix.analysis.state import graph
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.tensors import Grad, Kind, Origin
+from autograd_fix.analysis.state.tape import How
+from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
 from autograd_fix.analysis.state.values import Arguments, Const, Flag, Instance, Scalar, Value, options
 
 _STATISTICS = ("running_mean", "running_var")
@@ -26,6 +29,11 @@ class Layer(torch_module.Module):
 
     def initialise(self, m: Machine, instance: Instance, arguments: Arguments, at: Located) -> None:
         instance.built_at, kind = m.spot(at), torch_parameters.layer_type(instance)
+        if kind is not None and kind.call is not None and kind.call.variants:
+            positions = {name: position for position, name in enumerate(kind.init_params)}
+            instance.variant = op_options.variant(
+                kind.call, lambda name: arguments.get(positions[name], name)
+            )
         position = None if kind is None or kind.call is None else kind.call.inplace_flag
         if position is None:
             return
@@ -52,6 +60,10 @@ class Layer(torch_module.Module):
             return super().forward(m, instance, arguments, at)
         weights = torch_parameters.weights(m, instance, at)
         call = op_calls.prepare(m, instance.native or "", kind.call, arguments, at, weights)
+        if instance.variant is not None:
+            call.form = replace(call.form, saves=instance.variant.saves, cuda_saves=())
+            if instance.variant.writes_weight and weights is not None:
+                _renormalise(m, weights, at)
         setting = instance.attributes.get("inplace") if kind.call.inplace_flag is not None else None
         return op_calls.compute(m, call) if setting is None else op_calls.with_flag(m, call, setting)
 
@@ -62,4 +74,16 @@ def _sizes(name: str) -> frozenset[int | str]:
     kind = facts.layer(name.removeprefix("nn."))
     if kind is None or kind.call is None or "Loss" in name or "Transformer" in name:
         return frozenset()
-    return frozenset(key for pair in enumerate(kind.init_params) if pair[1] != "inplace" for key in pair)
+    return frozenset(
+        key
+        for pair in enumerate(kind.init_params)
+        if pair[1] not in ("inplace", *(each.option for each in kind.call.variants))
+        for key in pair
+    )
+
+
+def _renormalise(m: Machine, weights: Data, at: Located) -> None:
+    """`max_norm` rewrites the rows that are looked up, outside the graph. That is no step of training."""
+    write = write_at(m, at, How.OTHER, "max_norm")
+    write.recording, write.is_renormalising = False, True
+    overwrite(m, weights, write)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+from autograd_fix.analysis.autograd.op_binding import is_integral
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.libraries import torch_parameters
 from autograd_fix.analysis.python import (
@@ -244,7 +245,8 @@ def _register_buffer(m: Machine, instance: Instance, arguments: Arguments, at: L
     key, value = _named(m, arguments)
     make_state(m, [value])
     for _, data in m.tensors(value):
-        data.base.is_buffer = True
+        data.base.is_buffer, data.has_factory_dtype = True, False
+        data.dtype = data.dtype if is_integral(data.dtype) else None  # a model is cast as a whole
     instance.buffers += (key,)
     instance.put(key, m.overlay(instance.attributes.get(key), value, instance.born))
     return NONE

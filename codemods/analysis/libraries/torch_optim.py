@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from autograd_fix.analysis.autograd import steps
 from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.libraries import torch_parameters
 from autograd_fix.analysis.python import operators, registry, unresolved
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import escape, read_all, tensors_inside
@@ -46,6 +47,10 @@ class Optimizer(registry.Native):
             instance.children.add(m.path, arguments.get(0, "param_group") or NONE)
             return NONE
         owned = [data for _, data in tensors_inside(m, [instance.children or NONE])]
+        for data in list(owned):
+            if data.base.unbuilt_model is not None and m.plan.follows_models:
+                owned += torch_parameters.parameters(m, data.base.unbuilt_model, at)
+        owned = list(dict.fromkeys(owned))
         if name == "zero_grad":
             for data in owned:
                 data.base.has_grad &= constant(arguments.get(0, "set_to_none")) is False

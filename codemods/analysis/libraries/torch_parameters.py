@@ -13,7 +13,7 @@ from autograd_fix.analysis.python import classes, objects, registry, unresolved
 from autograd_fix.analysis.state import graph
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
-from autograd_fix.analysis.state.values import NONE, Arguments, Instance, Items, Scalar, Value
+from autograd_fix.analysis.state.values import NONE, Arguments, Instance, Items, Scalar, Value, constant
 
 
 def layer_type(instance: Instance) -> facts.LayerType | None:
@@ -22,15 +22,16 @@ def layer_type(instance: Instance) -> facts.LayerType | None:
 
 def weights(m: Machine, instance: Instance, at: Located) -> Data | None:
     """One tensor stands for all the weights of one of torch's layers."""
-    kind = layer_type(instance)
-    if kind is None or not kind.has_weights:
+    kind, variant = layer_type(instance), instance.variant
+    if kind is None or not (kind.has_weights if variant is None else variant.has_weights):
         return None
-    found = instance.attributes.get("weight")
-    if not isinstance(found, Data):
-        found = instance.attributes["weight"] = graph.parameter(m, at)
-        if found.node is not None and instance.built_at is not None:
-            found.node.spot = instance.built_at
-    return found
+    if isinstance(assigned := instance.attributes.get("weight"), Data):
+        return assigned
+    if instance.weights is None:
+        instance.weights = graph.parameter(m, at)
+        if instance.weights.node is not None and instance.built_at is not None:
+            instance.weights.node.spot = instance.built_at
+    return instance.weights
 
 
 def children(instance: Instance) -> list[Instance]:
@@ -59,7 +60,7 @@ def parameters(m: Machine, owner: Data | Instance, at: Located) -> list[Data]:
         return [graph.parameter(m, at, Grad.MAYBE)]
     found: list[Data] = []
     for module in modules(m, owner):
-        weights(m, module, at)
+        found += filter(None, [weights(m, module, at)])
         for value in module.held():
             if isinstance(value, Data) and value.base.is_parameter and not value.is_view:
                 found.append(value)
@@ -69,8 +70,13 @@ def parameters(m: Machine, owner: Data | Instance, at: Located) -> list[Data]:
                 and value.storage.origin is not Origin.ARGUMENT
             ):
                 found.append(graph.presumed_weights(m, value, at))
-        if module.cls is not None or module.weights or (module is owner and not m.plan.follows_models):
+        if not layer_type(module) and (
+            module.cls or module.weights or (module is owner and not m.plan.follows_models)
+        ):
             found.append(graph.presumed_weights(m, module, at))
+            found[-1].base.unbuilt_model = found[-1].base.unbuilt_model or (
+                module if module.pending else None
+            )
     return list(dict.fromkeys(found))
 
 
@@ -85,7 +91,10 @@ def buffers(m: Machine, owner: Value) -> list[Value]:
 
 
 def has_buffers(m: Machine, instance: Instance) -> bool:
-    kinds = (layer_type(module) for module in modules(m, instance))
+    """Those that a broadcast overwrites between two forwards. `SyncBatchNorm` does not save its own."""
+    found = list(modules(m, instance))
+    is_synced = any(module.is_synced for module in found)
+    kinds = (layer_type(module) for module in found if not is_synced and module.native != "nn.SyncBatchNorm")
     return bool(buffers(m, instance)) or any(kind is not None and kind.has_buffers for kind in kinds)
 
 
@@ -97,7 +106,8 @@ def listed(m: Machine, found: list[Value], is_named: bool) -> Items:
 
 def load_state(m: Machine, owner: Data | Instance, arguments: Arguments, at: Located) -> Value:
     unresolved.look_at(m, arguments.everything(), at)
-    steps.update(m, parameters(m, owner, at), "load_state_dict", at)
+    if constant(arguments.get(2, "assign")) is not True:  # which puts new tensors in their place
+        steps.update(m, parameters(m, owner, at), "load_state_dict", at)
     return NONE
 
 
@@ -114,7 +124,7 @@ def _named_parameters(m: Machine, model: Value, arguments: Arguments, at: Locate
 @registry.method("load_state_dict")
 def _load_state(m: Machine, model: Value, arguments: Arguments, at: Located) -> Value:
     for _, data in m.tensors(model):
-        if data.weights is None:
+        if data.weights is None and constant(arguments.get(2, "assign")) is not True:
             steps.note_reload(m, data, at)
         else:
             load_state(m, data, arguments, at)

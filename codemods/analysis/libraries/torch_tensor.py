@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ast
+
 from autograd_fix.analysis.autograd import backward
+from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python import registry
 from autograd_fix.analysis.state import graph, views
@@ -89,3 +92,25 @@ def _requires_grad_(m: Machine, receiver: Value, arguments: Arguments, at: Locat
         read(m, guard, data, at)
         graph.set_requires_grad(m, data.weights or data, wanted, at)
     return receiver
+
+
+@registry.method("data_ptr", "untyped_storage", "storage", "share_memory_", "is_shared", "is_set_to")
+def _by_address(m: Machine, receiver: Value, arguments: Arguments, at: Located) -> Value:
+    """The program cares where the tensor lies, and a rewrite would put it elsewhere."""
+    escape(m, [receiver, *arguments.values], at)
+    is_chained = isinstance(at, ast.Call) and syntax.last_name(at) == "share_memory_"
+    return receiver if is_chained else m.lost()
+
+
+@registry.attribute("_version")
+def _version(m: Machine, data: Data, at: Located) -> Value:
+    return _by_address(m, data, Arguments(), at)
+
+
+@registry.method("new")
+def _new(m: Machine, receiver: Value, arguments: Arguments, at: Located) -> Value | None:
+    """On a storage, it is a view of that."""
+    is_on_storage = any(
+        data.storage.origin is Origin.LOST for value in arguments.values for _, data in m.tensors(value)
+    )
+    return m.fresh(Kind.TENSOR, origin=Origin.LOST) if is_on_storage else None

@@ -57,7 +57,7 @@ def evaluate_call(m: Machine, node: ast.Call) -> Value:
         if m.mode.constructing and isinstance(callee, External):
             name = registry.native_name(callee.name)
             return call(m, callee, _arguments(m, node, partial(registry.behaviour(name).ignores, name)), node)
-        return call(m, callee, _arguments(m, node), node)
+        return _call_attribute(m, callee, func.attr, _arguments(m, node), node)
     arguments = _arguments(m, node)
     if all(type(option) is Data for option in options(owner)):
         return objects.call(m, owner, func.attr, arguments, node)
@@ -135,7 +135,14 @@ def _call_method(m: Machine, receiver: Value, name: str, arguments: Arguments, a
             isinstance(receiver, Const) and isinstance(receiver.value, str) and receiver.value.islower()
         )
         return receiver if is_lower and name == "lower" else Scalar()
-    return call(m, attribute(m, receiver, name, at), arguments, at)
+    return _call_attribute(m, attribute(m, receiver, name, at), name, arguments, at)
+
+
+def _call_attribute(m: Machine, callee: Value, name: str, arguments: Arguments, at: Located) -> Value:
+    """What its class does not define may have been attached to it, by a decorator or a mixin."""
+    result = call(m, callee, arguments, at)
+    is_missing = isinstance(callee, Data) and callee.storage.is_missing and not callee.storage.returned_by
+    return objects.of_the_project(m, name, result, arguments, at) if is_missing else result
 
 
 def call(m: Machine, callee: Value, arguments: Arguments, at: Located) -> Value:

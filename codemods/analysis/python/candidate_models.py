@@ -6,13 +6,14 @@ The evidence is the number of its outputs. A fault that such a class shows is a 
 from __future__ import annotations
 
 import ast
+from functools import partial
 from itertools import islice
 
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python import classes, names, unresolved
 from autograd_fix.analysis.state.frames import Frame
-from autograd_fix.analysis.state.guards import Guard, Unknown
+from autograd_fix.analysis.state.guards import ALWAYS, Guard, Unknown
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.tensors import Data, Origin
 from autograd_fix.analysis.state.values import Arguments, Class, Value
@@ -39,10 +40,12 @@ def call(m: Machine, callee: Data, arguments: Arguments, at: Located) -> Value:
     ):
         frame = Frame(m.frame.module, m.path)
         frame.called_at, frame.depth, frame.key = m.spot(at), m.frame.depth + 1, key
-        frame.is_candidate, frame.is_own, frame.allowance = True, False, limits.CALL_DEPTH
+        frame.is_candidate, frame.is_own, frame.allowance = True, False, 1
+        m.budget.renew_calls()
         with m.stack.enter(frame):
-            model = classes.instantiate(m, cls, Arguments(more_keywords=m.fresh()), at)
+            model = m.remembered((callee.base, cls), partial(_built, m, cls, at))
             found.append((m.path, m.call(model, arguments, at)))
+    m.budget.renew_calls()
     return m.join(found)
 
 
@@ -69,3 +72,8 @@ def _outputs(m: Machine, at: Located) -> int:
         if isinstance(statement, ast.Assign) and is_unpacked
         else 0
     )
+
+
+def _built(m: Machine, cls: Class, at: Located) -> Value:
+    with m.paths.only(ALWAYS):
+        return classes.instantiate(m, cls, Arguments(more_keywords=m.fresh()), at)

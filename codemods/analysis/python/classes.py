@@ -172,7 +172,7 @@ def attribute(m: Machine, instance: Instance, name: str, at: Located) -> Value:
 
 def _out_of_sight(m: Machine, instance: Instance, name: str) -> Data:
     data = m.fresh(origin=Origin.LOST if instance.is_lost else Origin.STATE)
-    data.in_module = instance.is_module
+    data.in_module, data.storage.is_missing = instance.is_module, True
     data.storage.returned_by = (instance.key,) if instance.pending else instance.deferred_constructors
     if instance.cls is not None and is_assigned_later(m, instance.cls, name):
         data.storage.is_reassigned = True

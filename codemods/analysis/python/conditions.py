@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -18,15 +19,18 @@ from autograd_fix.analysis.state.values import (
     Choice,
     Const,
     Flag,
+    Function,
     Index,
     Instance,
     Items,
+    Partial,
     Scalar,
     Table,
     Truth,
     Value,
 )
 
+_GRADIENT_TEST = re.compile(r"\.requires_grad\b(?! ?=[^=])|is_grad_enabled")
 _ORDERINGS: dict[type[ast.cmpop], Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
     ast.Lt: operator.lt,
@@ -52,7 +56,28 @@ def test(m: Machine, node: ast.expr) -> Guard:
     holds = truth(m, value, node)
     if holds and holds != m.path and syntax.is_switch_name(syntax.last_name(node) or _string_argument(node)):
         m.paths.mark_deliberate(holds)
+    elif isinstance(node, ast.Call) and holds and holds != m.path and _asks_about_gradient(m, node):
+        # Which answer means "no gradient" is out of sight, and either way the author has thought of it.
+        m.paths.mark_deliberate(holds)
+        m.paths.mark_deliberate(m.guards.without(m.path, holds))
     return holds
+
+
+def _asks_about_gradient(m: Machine, call: ast.Call) -> bool:
+    """`any(t.requires_grad for t in ...)`, or a helper of the project's that asks so."""
+    if syntax.last_name(call) in ("any", "all"):
+        return _GRADIENT_TEST.search(m.frame.module.text_of(call)) is not None
+    head = call.func
+    is_plain = isinstance(head, ast.Name) or (
+        isinstance(head, ast.Attribute) and isinstance(head.value, ast.Name)
+    )
+    helper = (
+        m.evaluate(head) if is_plain and syntax.last_name(call) not in ("isinstance", "hasattr") else None
+    )
+    helper = helper.function if isinstance(helper, Partial) else helper
+    return (
+        isinstance(helper, Function) and _GRADIENT_TEST.search(helper.module.text_of(helper.node)) is not None
+    )
 
 
 def _string_argument(node: ast.expr) -> str:
@@ -131,7 +156,7 @@ def _compare(m: Machine, op: ast.cmpop, a: Value, b: Value) -> Guard:
     key = (kind, identity(a), identity(b))
     if isinstance(op, ast.In):
         return _contains(m, b, a)
-    if isinstance(a, Const) and isinstance(b, Const):
+    if isinstance(a, Const) and isinstance(b, Const) and not _is_for_later(a, b) and not _is_for_later(b, a):
         try:
             return known(m, _ORDERINGS[kind](a.value, b.value), key, a, b)
         except TypeError:
@@ -140,11 +165,27 @@ def _compare(m: Machine, op: ast.cmpop, a: Value, b: Value) -> Guard:
         if a is b:
             return ALWAYS
         for one, other in ((a, b), (b, a)):
-            if isinstance(one, Const) and not one.is_setting and _is_never(other, one):
+            if (
+                isinstance(one, Const)
+                and not one.is_setting
+                and not isinstance(other, Index)
+                and _is_never(other, one)
+            ):
                 return NEVER
             if type(one) is Const and not one.is_setting and one.value is not None:
                 return m.paths.decide_equality(key, other, one)
     return m.paths.decide(key, (a, b))
+
+
+def _is_for_later(index: Const, bound: Const) -> bool:
+    """As in `epoch > 10`: iterations that we do not run take the other branch."""
+    if not isinstance(index, Index) or isinstance(bound, Index):
+        return False
+    return (
+        isinstance(index.value, int)
+        and isinstance(bound.value, int | float)
+        and bound.value > index.value + 1
+    )
 
 
 def _is_never(value: Value, constant: Const) -> bool:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python.iteration import any_item, collected, iterations, pairs, unpack
 from autograd_fix.analysis.state import views
-from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard, Unknown
+from autograd_fix.analysis.state.guards import NEVER, Guard, Unknown
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import escape, lose_track
 from autograd_fix.analysis.state.tensors import Data, Kind
@@ -76,11 +74,7 @@ def _picks(m: Machine, items: Items, index: Value) -> list[tuple[Guard, int]]:
         if items.exact and (items.rest is None or 0 <= position < count):
             return [(m.path, position % count)] if -count <= position < count else []
         if position in (0, -1) and items.rest is None:
-            left, picks = m.path, []
-            for number in range(count) if position == 0 else range(count - 1, -1, -1):
-                picks.append((m.guards.both(left, items.entries[number][0]), number))
-                left = m.guards.without(left, items.entries[number][0])
-            return picks
+            return [(guard, number) for number, guard in enumerate(_at_an_end(m, items, position == 0))]
     if not count:
         return []
     guards = m.paths.pick((items, key_of(index)), count, Unknown.GUESS)
@@ -90,23 +84,23 @@ def _picks(m: Machine, items: Items, index: Value) -> list[tuple[Guard, int]]:
         and items.rest is None
         and count <= limits.ALTERNATIVES
     ):
-        # Faults take our iterations for the first ones, and safety takes them for any.
+        # Faults take our iterations for the first and the last, and safety takes them for any.
         is_first = m.paths.decide("first iterations")
         m.paths.assume(is_first)
         guards = [
             m.guards.either(m.guards.both(is_first, nth), m.guards.without(other, is_first))
-            for nth, other in zip(_nth(m, items, position == 1), guards, strict=True)
+            for nth, other in zip(_at_an_end(m, items, position == 0), guards, strict=True)
         ]
     return [(m.guards.both(m.path, guard), number) for number, guard in enumerate(guards)]
 
 
-def _nth(m: Machine, items: Items, is_second: bool) -> Iterator[Guard]:
-    """For each entry, the paths on which it is the first that is present, or the second."""
-    after_none, after_one = ALWAYS, NEVER
-    for present, _ in items.entries:
-        yield m.guards.both(present, after_one if is_second else after_none)
-        after_one = m.guards.either(m.guards.without(after_one, present), m.guards.both(after_none, present))
-        after_none = m.guards.without(after_none, present)
+def _at_an_end(m: Machine, items: Items, is_first: bool) -> list[Guard]:
+    """For each entry, the paths on which it is the first that is present, or the last."""
+    left, found = m.path, []
+    for present, _ in items.entries if is_first else reversed(items.entries):
+        found.append(m.guards.both(left, present))
+        left = m.guards.without(left, present)
+    return found if is_first else found[::-1]
 
 
 def item_at(m: Machine, items: Items, index: Value, at: Located) -> Value:

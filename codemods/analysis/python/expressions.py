@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.index.source_files import FunctionNode
 from autograd_fix.analysis.python import calls, conditions, containers, indexing, names, operators, unresolved
 from autograd_fix.analysis.python.iteration import iterations, run_loop
@@ -155,6 +156,10 @@ def closure(m: Machine, node: FunctionNode) -> Function:
     function.defaults = {
         p.arg: m.evaluate(d) for p, d in defaults if d is not None and not isinstance(d, ast.Constant)
     }
+    module = m.frame.module
+    function.watched = (
+        m.plan.is_studied(module, node) and module.outline.has(node, Mark.WRITE) and not m.plan.is_entry
+    )
     m.stack.closures.append(function)
     return function
 

@@ -12,7 +12,7 @@ from autograd_fix.analysis.python import lineage, names
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import tensors_inside
 from autograd_fix.analysis.state.tensors import Data
-from autograd_fix.analysis.state.values import Arguments, Class, Function, Instance, options
+from autograd_fix.analysis.state.values import Arguments, Class, Function, Instance, Items, options
 
 
 class Urgency(Enum):
@@ -30,6 +30,8 @@ def urgency(m: Machine, function: Function | None, arguments: Arguments, key: in
         return Urgency.WATCHED
     if key in m.plan.demanded or m.frame.allowance > 0:
         return Urgency.WANTED
+    if function is not None and _fills_a_container(m, arguments):
+        return Urgency.WANTED
     if m.plan.trains and (_runs_a_model(m, arguments) or _bears_on_training(m, function, arguments)):
         return Urgency.WANTED
     return Urgency.NONE
@@ -43,6 +45,19 @@ def allowance(m: Machine, arguments: Arguments, key: int) -> int:
     ):
         return limits.CALL_DEPTH
     return max(m.frame.allowance - 1, int(is_demanded))
+
+
+def _fills_a_container(m: Machine, arguments: Arguments) -> bool:
+    """In a constructor, a call that stands as a statement and is given a list of layers."""
+    return (
+        m.mode.constructing
+        and isinstance(m.frame.statement, ast.Expr)
+        and any(
+            (isinstance(each, Items) and each.type_name == "list")
+            or (isinstance(each, Instance) and each.children is not None and not each.cls)
+            for each in arguments.everything()
+        )
+    )
 
 
 def _leads_to_training(m: Machine, function: Function) -> bool:
@@ -131,6 +146,8 @@ def _bears_on_training(m: Machine, function: Function | None, arguments: Argumen
         return True
     # What trains is handed its models, so an argument that it calls may be one.
     called = function.effects.called_variables
+    if receiver is not None and receiver.is_root and m.mode.recording and _is_in_training(m):
+        return bool(called) or function.effects.only_raises
     return m.mode.recording and bool(called) and (has_model or (called != {"self"} and _is_in_training(m)))
 
 

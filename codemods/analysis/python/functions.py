@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from autograd_fix.analysis import limits
-from autograd_fix.analysis.autograd import grad_modes
+from autograd_fix.analysis.autograd import backward, grad_modes
 from autograd_fix.analysis.autograd.op_calls import as_flag
 from autograd_fix.analysis.index import hints, syntax
 from autograd_fix.analysis.index.syntax import Located
@@ -15,7 +15,7 @@ from autograd_fix.analysis.python.names import as_setting
 from autograd_fix.analysis.state import views
 from autograd_fix.analysis.state.frames import Frame
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.references import make_state
+from autograd_fix.analysis.state.references import make_state, tensors_inside
 from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
 from autograd_fix.analysis.state.values import (
     MISSING,
@@ -108,6 +108,8 @@ def _run(m: Machine, frame: Frame, function: Function) -> Value:
             frame.returns.append((m.path, NONE))
     marks = syntax.decorators(node)
     if frame.yields is not None:
+        # A real generator pauses, and runs on only after its consumer's writes.
+        backward.forget_saves(m, tensors_inside(m, [frame.yields]), frame.yields.since)
         return frame.yield_mode if "contextmanager" in marks and frame.yield_mode else frame.yields
     if not frame.returns:  # it only raises, so a subclass does the work
         at = frame.called_at.node if frame.called_at else node

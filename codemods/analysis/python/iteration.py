@@ -77,7 +77,9 @@ def _iterations_of(m: Machine, value: Value, node: Located) -> Iterations:
 def optional_iterations(m: Machine, node: Located) -> list[Guard]:
     """Two, but one where an outer loop comes round again, or nested loops would cost exponentially."""
     count = 2
-    if outermost := next((loop for loop in m.stack.loops if loop.inexact), None):
+    if outermost := next(
+        (loop for loop in m.stack.loops if loop.inexact and _shares_iterations(m, loop)), None
+    ):
         key = m.call_key(node)
         count -= key in outermost.inner_loops
         outermost.inner_loops.add(key)
@@ -86,6 +88,11 @@ def optional_iterations(m: Machine, node: Located) -> list[Guard]:
     first = m.guards.decision()
     # One layer of a stack meets nothing that the first or the last of two does not.
     return [first, first if m.mode.constructing else m.guards.both(first, m.guards.decision())][:count]
+
+
+def _shares_iterations(m: Machine, outer: Loop) -> bool:
+    """A model's loop over its layers must reach its last layer in every call."""
+    return outer.spot.frame is m.frame or m.frame.is_own or m.mode.constructing
 
 
 def _precedes_a_write(m: Machine, node: Located) -> bool:
@@ -150,6 +157,7 @@ def run_loop(m: Machine, node: Located, found: Iterations, body: Callable[[Value
             number
             and not found.exact
             and m.plan.trains
+            and m.frame.is_own
             and events == _count_events(m)
             and _is_anonymous(item)
             and not _precedes_a_write(m, node)

@@ -119,7 +119,8 @@ def _evaluate_global(m: Machine, frame: Frame, name: str) -> Value | None:
         return Scalar() if is_number else unknown
     make_state(m, [value])
     if isinstance(value, Items | Table) and not value.entries:
-        value.rest = m.fresh(origin=Origin.STATE)
+        value.rest = rest = m.fresh(origin=Origin.STATE)
+        rest.storage.is_registry = True
     return as_setting(value)
 
 

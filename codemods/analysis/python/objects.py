@@ -13,7 +13,16 @@ from autograd_fix.analysis.state import views
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import escape, read
 from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
-from autograd_fix.analysis.state.values import NONE, Arguments, Const, Method, Scalar, Value, constant
+from autograd_fix.analysis.state.values import (
+    NONE,
+    Arguments,
+    Const,
+    Instance,
+    Method,
+    Scalar,
+    Value,
+    constant,
+)
 
 _ARRAYS_TOO = frozenset({
     "all", "any", "argmax", "argmin", "argsort", "clip", "conj", "cumprod", "cumsum", "diagonal", "dot",
@@ -31,6 +40,7 @@ _OF_CONTAINERS = frozenset({"append", "extend", "keys", "items", "get", "setdefa
 _OF_TEXT = frozenset(
     {"startswith", "endswith", "lower", "upper", "strip", "format", "join", "rstrip", "lstrip"}
 )
+_OF_ANY_MODEL = ("forward", "__call__")
 _VIEWS = frozenset({"T", "mT", "H", "mH", "real", "imag"})
 
 
@@ -67,6 +77,8 @@ def set_attribute(m: Machine, data: Data, name: str, value: Value, at: Located) 
         return
     if data.storage.origin is not Origin.LOCAL or data.kind is Kind.TENSOR:
         escape(m, [value], at)
+    if data.kind is Kind.TENSOR or data.nodes:
+        escape(m, [data], at)  # a new tensor would not have the attribute
     if data.attributes is None:
         data.attributes = {}
     data.attributes[name] = m.overlay(data.attributes.get(name), value, m.frame.live)
@@ -165,7 +177,8 @@ def _unknown(m: Machine, data: Data, name: str, arguments: Arguments, at: Locate
     is_table = (
         unresolved.is_dropped(m, at) or syntax.root_name(at) is None if isinstance(at, ast.expr) else False
     )
-    return unresolved.call(m, callee if isinstance(callee, Data) and not is_table else None, arguments, at)
+    result = unresolved.call(m, callee if isinstance(callee, Data) and not is_table else None, arguments, at)
+    return result if data.storage.returned_by else of_the_project(m, name, result, arguments, at)
 
 
 def _accessed(m: Machine, data: Data, name: str, arguments: Arguments) -> Value:
@@ -178,3 +191,12 @@ def _accessed(m: Machine, data: Data, name: str, arguments: Arguments) -> Value:
         decision = m.guards.decision()
         found = m.join([(decision, default), (m.guards.negate(decision), found)])
     return found
+
+
+def of_the_project(m: Machine, name: str, result: Value, arguments: Arguments, at: Located) -> Value:
+    """The project has a method of this name, which may return or keep anything."""
+    if name not in _OF_ANY_MODEL and m.context.program.defines_method(name):
+        escape(m, [value for value in arguments.values if not isinstance(value, Instance)], at)
+        for _, data in m.tensors(result):
+            data.storage.project_method = name
+    return result

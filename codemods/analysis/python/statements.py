@@ -38,6 +38,8 @@ from autograd_fix.analysis.state.values import (
     options,
 )
 
+_EXPECTING_FAILURE = ("assertRaises", "raises")
+
 
 def _expression(m: Machine, statement: ast.Expr) -> None:
     if isinstance(statement.value, ast.Constant):
@@ -175,6 +177,8 @@ def _enter_context(m: Machine, node: ast.expr) -> Value:
 def _by_name(manager: ast.expr) -> Mode | None:
     """A wrapper that was not followed. Either guess only makes a fix rarer or more careful."""
     name = syntax.last_name(manager)
+    if name.startswith(_EXPECTING_FAILURE) or name == "allow_mutation_on_saved_tensors":
+        return Mode(tolerates_writes=True)
     if "no_grad" in name or "inference_mode" in name:
         return Mode(grad=False)
     is_disabled = isinstance(manager, ast.Call) and any(
@@ -186,6 +190,7 @@ def _by_name(manager: ast.expr) -> Mode | None:
 def _try(m: Machine, statement: ast.Try) -> None:
     frame, entered = m.frame, m.path
     outer, frame.raised = frame.raised, NEVER
+    frame.guarded = statement.body[0] if statement.handlers and len(statement.body) == 1 else None
     for inner in statement.body:
         if m.path and statement.handlers:
             frame.raised = m.guards.either(frame.raised or NEVER, m.paths.restrict(m.guards.decision()))

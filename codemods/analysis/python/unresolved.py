@@ -72,6 +72,8 @@ def _with_its_aliases(
     at: Located,
 ) -> Value:
     storage = callee.storage
+    if storage.is_registry and not m.mode.constructing:
+        result.storage.project_method = ""
     if storage.returned_by:
         result.base.is_from_tensors = bool(inputs)
         note_deferred(inputs, result, (*storage.returned_by, m.call_key(at)))
@@ -223,7 +225,11 @@ def _stand_in_for_forward(
         for each in holder.held()
         if isinstance(each, Instance)
     ]
-    weights = [graph.presumed_weights(m, model, at) for model in models if model.is_module]
+    weights = [
+        graph.presumed_weights(m, model, at)
+        for model in models
+        if model.is_module and (model.cls or model.children)
+    ]
     if not weights:
         return
     node = graph.record(m, [*inputs, *((m.path, each) for each in weights)], at, Grad.LIKELY)

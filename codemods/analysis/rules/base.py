@@ -46,7 +46,11 @@ class FaultRule(Listener):
         fault.provisional = clash.backward is None or not any(save.level is Grad.YES for save in seen)
         if not shown:
             fault.doubt = (
-                Doubt.GRADIENT if seen else Doubt.LAYER if clash.saves[0].node.model else Doubt.INDEX
+                Doubt.GRADIENT
+                if seen
+                else Doubt.LAYER
+                if clash.saves[0].node.model or clash.saves[0].by_function
+                else Doubt.INDEX
             )
         elif not clash.is_as_set:
             fault.doubt = Doubt.SETTING if clash.backward is None else Doubt.CLASS

@@ -14,7 +14,7 @@ from autograd_fix.analysis.state.frames import Loop
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import tensors_inside
 from autograd_fix.analysis.state.tape import Node
-from autograd_fix.analysis.state.tensors import Data
+from autograd_fix.analysis.state.tensors import Data, Kind
 from autograd_fix.analysis.state.values import NONE, Instance, Items, Table, Value, options
 from autograd_fix.rules import Rule
 
@@ -120,6 +120,10 @@ def _shape(value: Value) -> Shape | None:
             shapes.add(("tuple" if option.type_name == "tuple" else "list") if is_flat else None)
         else:
             shapes.add("tensor" if isinstance(option, Data) else "optional" if option is NONE else None)
+    if shapes == {"tensor", "tuple"} or any(
+        isinstance(each, Data) and each.kind is Kind.UNKNOWN for each in options(value)
+    ):
+        return "either" if shapes <= {"tensor", "tuple"} else None
     return "optional" if shapes == {"tensor", "optional"} else shapes.pop() if len(shapes) == 1 else None
 
 

@@ -20,13 +20,15 @@ class LeafWritten(FaultRule):
         data, leaf = write.target, write.target.base.leaf
         if leaf is None or not write.recording or data.detached or not data.grad:
             return
-        if self.m.paths.is_certain(write.guard):
+        if self.m.paths.is_possible(write.guard):
             fault = self.report(write.spot, write)
             outermost = list(write.spot.chain())[-2:][0].frame.function
             if outermost is not None and hints.is_initialiser(getattr(outermost.node, "name", "")):
                 fault.doubt = Doubt.RECORDING
             elif data.grad is not Grad.YES and not write.is_update:
                 fault.doubt = Doubt.GRADIENT
+            elif not self.m.paths.is_certain(write.guard):
+                fault.doubt = Doubt.SETTING
             fault.provisional, fault.evidence = (
                 True,
                 [

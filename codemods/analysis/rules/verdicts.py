@@ -6,9 +6,10 @@ import ast
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from autograd_fix.analysis.driver.outcome import PROMISED
 from autograd_fix.analysis.driver.runs import Run
 from autograd_fix.analysis.driver.survey import Survey
-from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index import intent, syntax
 from autograd_fix.analysis.state.frames import Spot
 from autograd_fix.analysis.state.tape import How, Site, Write
 from autograd_fix.analysis.state.tensors import Grad, Kind, Origin
@@ -48,6 +49,12 @@ class Verdict:
             if write not in ignored and write.kind is not Kind.NUMBER:
                 if write.on_state:
                     return STATE, None
+                if (
+                    write.reaches_caller
+                    and write.site.how is not How.FLAG
+                    and intent.is_documented(self.site.module, self.site.node)
+                ):
+                    return PROMISED, None
                 if write.obstacle is not None or write.observer is not None:
                     return write.obstacle or READ_ELSEWHERE, write.observer
         if self.site_obstacle is not None:
@@ -63,6 +70,10 @@ class Verdict:
             return False
         if self.site.how is How.FLAG:
             return not self.writes or not all(write.intended for write in self.in_context or self.writes)
+        if self._is_meant() or all(write.is_dead_end for write in self.writes):
+            return False
+        if self.in_context and not any(write.level for write in self.in_context):
+            return False
         if any(write.on_state for write in self.writes) or not any(write.level for write in self.writes):
             return False
         if all(write.intended for write in self.in_context or self.writes) or _works_on_a_clone(
@@ -78,6 +89,17 @@ class Verdict:
         if self.kinds != {Kind.UNKNOWN} or not (self.site.module.uses_torch or assume_tensors):
             return False
         return assume_tensors or not self._is_probably_plain()
+
+    def _is_meant(self) -> bool:
+        module, node = self.site.module, self.site.node
+        is_promised = any(write.reaches_caller for write in self.writes) and intent.is_documented(
+            module, node
+        )
+        return (
+            is_promised
+            or intent.is_commented(module, module.around(node)[-1].statement)
+            or intent.has_its_twin_beside_it(module, node)
+        )
 
     def _is_probably_plain(self) -> bool:
         """Counters, sizes and dicts of unknown kind, which nobody wants to hear of."""

@@ -10,12 +10,12 @@ import ast
 from autograd_fix.analysis.driver.runs import Run
 from autograd_fix.analysis.driver.survey import Survey
 from autograd_fix.analysis.state.faults import Doubt, Fault
-from autograd_fix.analysis.state.references import NOT_FOLLOWED
 from autograd_fix.analysis.state.tape import How, Tape, Write
-from autograd_fix.analysis.state.tensors import Kind
+from autograd_fix.analysis.state.tensors import Kind, Origin
 from autograd_fix.rules import Rule
 
 NO_TENSOR = "its callers pass no tensor"
+NO_GRADIENT = "its callers pass nothing that carries gradient"
 NO_RECORDING = "its callers run it without gradient"
 NOTHING_SAVED = "in its callers nothing that needs gradient has saved the tensor"
 NOT_NEEDED = "no backward in its callers needs the overwritten values"
@@ -87,30 +87,71 @@ def _proof(fault: Fault, caller: Run, is_exported: bool) -> str | None:
     node, tape = (fault.inner or fault.spot).node, caller.tape
     writes = [write for write in caller.writes if write.spot.node is node and not write.uncertain]
     if fault.rule.is_of_training:
-        spots = [
-            each.spot.node for events in (writes, tape.steps, tape.reloads, tape.backwards) for each in events
-        ]
-        return OTHER_WEIGHTS if node in spots or fault.doubt is Doubt.RELEASE else None
+        return OTHER_WEIGHTS if _is_sound(fault, caller, writes) else None
     tensors = [write for write in writes if write.kind in (Kind.TENSOR, Kind.UNKNOWN)]
     if not tensors:
         if writes or node in caller.sites.other_kinds:
             return NO_TENSOR
-        return OTHER_SETTINGS if fault.doubt and tape.backwards else None
+        return OTHER_SETTINGS if fault.doubt is Doubt.SETTING and tape.backwards else None
     assert fault.write is not None
-    if any(write.obstacle == NOT_FOLLOWED or write.unfollowed for write in tensors):
-        return None
-    is_presumed = fault.doubt is Doubt.GRADIENT or fault.rule is Rule.LEAF_WRITTEN
     if fault.write.recording and not any(write.recording for write in tensors):
         if is_exported and fault.write.site.how in (How.AUGMENTED, How.ITEM) and fault.saves:
             return None
+        is_presumed = fault.doubt is Doubt.GRADIENT or fault.rule is Rule.LEAF_WRITTEN
         return NO_RECORDING if is_presumed or (fault.doubt and tape.backwards) else None
+    if not any(write.level for write in tensors) and node not in tape.spoiling:
+        return NO_GRADIENT
+    if any(
+        write.target.storage.origin is Origin.LOST or write.target.storage.returned_by for write in tensors
+    ):
+        return None
     if not fault.saves:
-        return NOT_REFUSED
+        targets = [write.target for write in tensors if write.level]
+        is_plain = all(
+            each.nodes
+            and each.storage.origin is Origin.LOCAL
+            and not each.is_item
+            and each.restriction is None
+            and each.base.leaf is None
+            for each in targets
+        )
+        return NOT_REFUSED if is_plain else None
     if node not in tape.spoiling:
-        return NOTHING_SAVED
+        return None if any(write.unfollowed for write in tensors) else NOTHING_SAVED
     if fault.doubt is Doubt.SETTING:
         return OTHER_SETTINGS if tape.backwards else None
-    return NOT_NEEDED if fault.doubt or any(_is_trained(write, tape) for write in tensors) else None
+    is_needless = fault.doubt or any(_is_trained(write, tape) for write in tensors)
+    return NOT_NEEDED if is_needless and not caller.unfinished and not _may_be_needed(tensors, tape) else None
+
+
+def _may_be_needed(writes: list[Write], tape: Tape) -> bool:
+    """Whether a later backward reaches what they spoilt, on whatever paths."""
+    return any(
+        save.node in backward.reached
+        and (not save.presumed or save.data.base.is_parameter)
+        and (save.node.last_backward is backward or backward.retains)
+        for save in tape.overwritten
+        for _, write in save.overwritten
+        if write in writes
+        for backward in tape.backwards
+        if backward.time > write.time
+    )
+
+
+def _is_sound(fault: Fault, caller: Run, writes: list[Write]) -> bool:
+    """Whether the caller ran this training with all of it in sight."""
+    node, tape = (fault.inner or fault.spot).node, caller.tape
+    if fault.stale is None:
+        return any(
+            backward.spot.node is fault.backward.spot.node for backward in tape.backwards if fault.backward
+        )
+    later = [backward for backward in tape.backwards if backward.spot.node is fault.stale.backward.spot.node]
+    if not any(each.leaf is not None for backward in later for each in backward.reached):
+        return False
+    if fault.stale.is_freed:
+        return True
+    steps = [step for step in (*tape.steps, *tape.reloads) if step.spot.node is node]
+    return bool(steps or writes) and not _may_be_needed(writes, tape)
 
 
 def _is_trained(write: Write, tape: Tape) -> bool:

@@ -15,6 +15,8 @@ _OPERATORS = {
 
 
 def target(write: Write) -> str:
+    if write.is_renormalising:
+        return "the layer's weight"
     return "its input" if write.expression is None else f"`{syntax.brief(write.expression)}`"
 
 

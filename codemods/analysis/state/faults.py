@@ -10,7 +10,8 @@ from autograd_fix.analysis.state.frames import Loop, Spot
 from autograd_fix.analysis.state.tape import Backward, Node, Save, Step, Write
 from autograd_fix.rules import Rule
 
-Shape = Literal["tensor", "optional", "tuple", "list"]
+Shape = Literal["tensor", "optional", "tuple", "either", "list"]
+"""What holds a graph. `either` is a tensor or a tuple of them, as the state of an RNN is."""
 
 
 class Doubt(Enum):

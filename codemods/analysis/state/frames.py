@@ -40,6 +40,8 @@ class Frame:
     yield_mode: Mode | None = None
     raised: Guard | None = None
     """Inside a `try`: the paths that go to its handlers."""
+    guarded: ast.stmt | None = None
+    """The statement that a `try` with handlers was written for: the only one in its body."""
     statement: ast.stmt | None = None
     value_times = 0, 0
     """When the right-hand side of the current assignment began and ended."""

@@ -27,6 +27,8 @@ class RunMode:
         self.guessing = False
         """Inside a call that the program may not make. It counts for safety, and never for an error."""
         self.in_function_backward = False
+        self.tolerates_writes = False
+        """A test expects the error here, or torch copies what a write would spoil."""
 
     def scope(self, **changes: Unpack[_Changes]) -> _Scope:
         """For a `with` block, which undoes these changes and any that are made in it."""
@@ -44,6 +46,7 @@ class RunMode:
             self.recording = False
         elif any(mode.grad for mode in found):
             self.recording = True
+        self.tolerates_writes |= any(mode.tolerates_writes for mode in found)
         if any(mode.autocast is not None for mode in found):
             self.autocast = any(mode.autocast for mode in found)
 

@@ -159,7 +159,9 @@ def read_all(m: Machine, values: Iterable[Value], node: Located | None) -> list[
 
 def escape(m: Machine, values: Iterable[Value], node: Located) -> None:
     """Something out of sight now holds these values, and may read them at any time."""
-    for guard, data in read_all(m, values, node):
+    found = read_all(m, values, node)
+    m.tape.sinks += found
+    for guard, data in found:
         data.storage.escaped = m.guards.at_least(data.storage.escaped, guard)
         data.storage.escaped_at = m.spot(node)
 
@@ -171,6 +173,7 @@ def lose_track(m: Machine, value: Value, when: Guard = ALWAYS) -> None:
             m.sites.keep_on(part, NOT_FOLLOWED)
         elif isinstance(part, Data):
             read(m, m.guards.both(guard, when), part, None)
+            m.tape.sinks.append((guard, part))
             if part.flag is not None:
                 m.sites.keep_on(part.flag, NOT_FOLLOWED)
             if part.storage.origin is not Origin.STATE:

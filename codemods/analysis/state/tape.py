@@ -103,11 +103,16 @@ class Write:
     partial: bool = False
     reshapes: bool = False
     untracked: bool = False
+    is_renormalising: bool = False
     uncertain: bool = False
     """The callee or the layer's class is a guess, so this counts for safety and never for an error."""
     arithmetic: bool = False
     changes_dtype: bool = False
     """Whether the out-of-place form may take another dtype from its operands."""
+    twin_is_cast: bool = False
+    """Whether autocast may give the out-of-place form another dtype."""
+    needs_its_op: bool = False
+    """Whether autocast would run the out-of-place form in half precision."""
     loses_layout: bool = False
     """Whether the out-of-place form may make the result contiguous."""
     obstacle: str | None = None
@@ -127,6 +132,8 @@ class Write:
     unfollowed: tuple[int, ...] = ()
     """The deferred calls that it depends on."""
     has_spoilt: bool = False
+    is_dead_end: bool = False
+    """No gradient can come back through it."""
     on_state: bool = False
     in_constructor: bool = False
     reaches_caller: bool = False
@@ -206,6 +213,8 @@ class Tape:
         """The deferred calls that may have saved a tensor that was then overwritten."""
         self.stores = 0
         """How many objects have been put into lists."""
+        self.sinks: Tensors = []
+        """What a gradient may come back from: losses, and all that escapes or is lost."""
         self.hooks: list[Spot] = []
         self.overwritten: list[Save] = []
         self.spoiling: dict[ast.AST, Guard] = {}
@@ -214,6 +223,10 @@ class Tape:
     def tick(self) -> int:
         self.clock += 1
         return self.clock
+
+    def has_run_before(self, write: Write) -> bool:
+        """Whether its site has run before."""
+        return any(each.spot.node is write.spot.node for each in self.writes if each is not write)
 
     def spoil_saves(self, write: Write) -> None:
         guards, base = self._guards, write.target.base

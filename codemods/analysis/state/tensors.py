@@ -11,7 +11,7 @@ from enum import Enum, IntEnum
 from typing import TYPE_CHECKING
 
 from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard
-from autograd_fix.analysis.state.values import Flag, Value
+from autograd_fix.analysis.state.values import Flag, Instance, Value
 
 if TYPE_CHECKING:
     from autograd_fix.analysis.state.frames import Frame, Spot
@@ -74,6 +74,12 @@ class Storage:
     """It is state that other functions assign."""
     candidate_call: int | None = None
     """The call of a model out of sight that returned it, for which the project's classes can be tried."""
+    project_method: str | None = None
+    """It was returned by a method of this name, which the project defines for some class."""
+    is_missing = False
+    """It stands for an attribute that neither its class nor its constructor has set."""
+    is_registry = False
+    """It stands for the content of a global table that other code of the project fills."""
     foreign_items = False
     """If it is a container, its items belong to someone else."""
     united: tuple[Storage, ...] = ()
@@ -95,6 +101,8 @@ class Base:
     is_layer = False
     """The program has tested whether it is one of torch's layers."""
     is_buffer = False
+    unbuilt_model: Instance | None = None
+    """The module whose parameters it stands for, if its constructor had not run when they were listed."""
     stands_for_model = False
     """One tensor for all the parameters of a module of the project."""
     clears_gradients = False
@@ -144,6 +152,9 @@ class Data(Value):
     from_grad = False
     """Computed from a gradient, as an update is."""
     dtype: str | None = None
+    has_factory_dtype = False
+    """Its dtype is a factory's default, and does not follow the model's."""
+    is_sparse = False
     layout = Layout.DENSE
     may_be_permuted = False
     is_view = False

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from autograd_fix.analysis.index.effects import Effects
 from autograd_fix.analysis.state.guards import ALWAYS, Guard
+from autograd_fix.facts import Variant
 
 if TYPE_CHECKING:
     from autograd_fix.analysis.index.source_files import FunctionNode, Module
@@ -227,6 +228,10 @@ class Instance(Holder):
     hooks: tuple[tuple[str, Guard, Value], ...] = ()
     backward_hooks: tuple[tuple[str, Guard, Spot], ...] = ()
     buffers: tuple[str, ...] = ()
+    variant: Variant | None = None
+    """What one of torch's layers does differently for an option that it was built with."""
+    is_synced = False
+    """Its batch norms have been converted to `SyncBatchNorm`."""
     is_lost = False
     """The budget did not allow for running its constructor."""
     key = 0
@@ -234,8 +239,7 @@ class Instance(Holder):
     deferred_constructors: tuple[int, ...] = ()
     built_at: Spot | None = None
     weights: Data | None = None
-    """For a module of the project, one tensor that stands for its parameters in calls that are not
-    followed."""
+    """One tensor for its parameters: those of a layer, or of a module in the calls that are not followed."""
     is_root = False
     """Made up to run a method, so that its real class may be a subclass."""
 
@@ -304,10 +308,13 @@ class Namespace(Value):
 
 
 class Mode(Value):
-    """A context manager or decorator that sets the gradient mode or autocast."""
+    """A context manager or decorator that sets the gradient mode or autocast, or that expects a write's
+    error."""
 
-    def __init__(self, grad: bool | None = None, autocast: bool | None = None) -> None:
-        self.grad, self.autocast = grad, autocast
+    def __init__(
+        self, grad: bool | None = None, autocast: bool | None = None, tolerates_writes: bool = False
+    ) -> None:
+        self.grad, self.autocast, self.tolerates_writes = grad, autocast, tolerates_writes
 
 
 def options(value: Value) -> list[Value]:

@@ -1,0 +1,55 @@
+"""Where the author shows that a write is meant to be in place."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index.source_files import Module
+from autograd_fix.analysis.index.syntax import Located
+
+_IN_PLACE = re.compile(r"\bin[-_ ]?place\b", re.IGNORECASE)
+
+
+def is_commented(module: Module, statement: ast.stmt) -> bool:
+    """Whether a comment on it, or in the lines just above it, calls it in-place."""
+    lines = module.text_lines
+    first = statement.lineno - 1
+    while first and lines[first - 1].lstrip().startswith("#"):
+        first -= 1
+    return any(_IN_PLACE.search(line.partition("#")[2]) for line in lines[first : statement.end_lineno])
+
+
+def is_documented(module: Module, node: Located) -> bool:
+    """Whether the docstring of its function, or of that one's class, says "in place"."""
+    owners = (
+        each.statement for each in module.around(node) if isinstance(each.statement, syntax.DEFINITIONS)
+    )
+    return any(
+        _IN_PLACE.search(ast.get_docstring(owner) or "")
+        for owner in owners
+        if isinstance(owner, syntax.DEFINITIONS)
+    )
+
+
+def has_its_twin_beside_it(module: Module, node: Located) -> bool:
+    """Whether the other arm of its `if` does the same out of place, so that this arm exists to be in
+    place."""
+    around = module.around(node)
+    if len(around) < 2 or not isinstance(branch := around[-2].statement, ast.If):
+        return False
+    other = branch.orelse if around[-1].block is branch.body else branch.body
+    twin = _out_of_place(around[-1].statement)
+    return twin is not None and any(
+        twin in ast.unparse(each) for each in other if isinstance(each, ast.Assign | ast.Return)
+    )
+
+
+def _out_of_place(statement: ast.stmt) -> str | None:
+    if isinstance(statement, ast.AugAssign):
+        return ast.unparse(ast.BinOp(statement.target, statement.op, statement.value))
+    call = getattr(statement, "value", None)
+    if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute) and call.func.attr.endswith("_"):
+        return ast.unparse(call).replace("_(", "(")
+    return None
