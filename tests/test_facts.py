@@ -12,6 +12,7 @@ import torch.distributed as dist
 
 from autograd_fix import facts
 from autograd_fix.facts import RESULT, WEIGHT
+from tools.torch_probe import declared, measure
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(facts.__file__).parent

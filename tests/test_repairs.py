@@ -44,7 +44,7 @@ def test_a_loop_clones_the_slice_and_not_the_table():
         ("x.split(3, 1)", "x.tensor_split(list(range(3, x.size(1), 3)), 1)", 3, 5),
         ("x.split([1, 3, 1], dim=1)", "x.tensor_split([1, 4], 1)", 1, 4),
         ("torch.split(x, (2, 3), 1)", "x.tensor_split([2], 1)", 2, 5),
-        ("x.unbind(1)", "tuple(x.select(1, i) for i in range(x.size(1)))", 1, 2),
+        ("x.unbind(1)", "[x.select(1, i) for i in range(x.size(1))]", 1, 2),
     ],
 )
 def test_pieces_of_uneven_size_become_plain_views(old, new, start, stop):

@@ -50,7 +50,7 @@ def test_a_first_file_gets_all_three_rewrites(sandbox):
         ("x **= y ** 0.5", "x = x ** (y ** 0.5)"),
         ("x **= -y", "x = x ** -y"),
         ("x -= -y", "x = x - -y"),
-        ("x *= y @ torch.eye(5)", "x = x * (y @ torch.eye(5))"),
+        ("x *= y @ y.T @ y", "x = x * (y @ y.T @ y)"),
         ("x *= y > 2", "x = x * (y > 2)"),
         ("x += y if y.ndim else 2", "x = x + (y if y.ndim else 2)"),
         ("x *= y.ndim or 2", "x = x * (y.ndim or 2)"),

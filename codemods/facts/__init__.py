@@ -77,10 +77,7 @@ def _field(name: str, value: Any) -> Any:
     if name.endswith("saves"):
         return tuple((kept, frozenset(needing)) for kept, needing in value)
     if name == "variants":
-        return tuple(
-            Variant(**{"value": None} | {key: _field(key, item) for key, item in each.items()})
-            for each in value
-        )
+        return tuple(Variant(**{key: _field(key, item) for key, item in each.items()}) for each in value)
     if name == "synonyms":
         return tuple((keyword, position) for keyword, position in value)
     if name in ("writes", "aliased"):

@@ -61,9 +61,9 @@ class Variant:
     """What an op or a layer does instead when one of its options is set."""
 
     option: str
-    value: bool | str | None
-    """The setting that makes the difference. None stands for any number but `neutral`."""
     saves: tuple[tuple[int, frozenset[int]], ...]
+    value: bool | str | None = None
+    """The setting that makes the difference. None stands for any number but `neutral`."""
     neutral: float = 0
     has_weights: bool = True
     """False where the layer then has no weights that learn."""

@@ -37,7 +37,7 @@ def find(
         writes = _writes_weight(call)
         if form.returns == before.returns and (form.saves != before.saves or not has_weights or writes):
             setting = value if isinstance(value, bool | str) else None
-            found.append(Variant(option, setting, form.saves, _NEUTRAL.get(option, 0), has_weights, writes))
+            found.append(Variant(option, form.saves, setting, _NEUTRAL.get(option, 0), has_weights, writes))
     return tuple(found)
 
 

@@ -272,14 +272,15 @@ def _into(m: Machine, call: Call, out: Value, expression: ast.expr | None) -> Va
         data.show(Kind.TENSOR)
         if call.op.dtype not in (None, data.dtype) or named(call.op, call.operands, "dtype"):
             write.obstacle = "without `out=` the result would have another dtype"
+    operands = [data for _, data in write.operands]
     if len(m.tensors(out)) < len(m.alternatives(out)) or not all(
-        data.base.fresh or data.nodes for _, data in m.tensors(out)
+        data.base.fresh or data.nodes or data in operands for _, data in m.tensors(out)
     ):
         write.obstacle = write.obstacle or "`out=` may be a particular piece of memory, or None"
     if call.op.is_lowered:
         write.obstacle = write.obstacle or OTHER_PRECISION
     if call.op.allocates or not write.operands:
         write.obstacle = write.obstacle or "`out=` gives the result its dtype and device"
-    elif not any(data is target for _, data in write.operands for _, target in m.tensors(out)):
+    elif not any(data in operands for _, data in m.tensors(out)):
         write.partial = True
     return overwrite(m, out, write)

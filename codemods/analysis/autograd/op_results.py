@@ -41,6 +41,7 @@ _ASSEMBLING = frozenset(
     }
 )
 _FLOAT_FACTORIES = frozenset({"zeros", "ones", "empty", "rand", "randn", "eye", "linspace", "logspace"})
+_KEEP_INTEGERS = frozenset({"add", "sub", "mul", "floordiv", "mod"})
 _WIDTHS = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 
 
@@ -165,7 +166,10 @@ def _dtype(m: Machine, call: Call) -> str | None:
         is_logical = call.short_name in ("and", "or", "xor", "invert", "clone") or call.short_name.endswith(
             "_like"
         )
-        return dtypes[0] if dtypes and is_logical and len(set(dtypes)) == 1 else None
+        is_whole = call.short_name.removeprefix("r") in _KEEP_INTEGERS and all(
+            given.tensors or type(constant(given.value)) is int for given in call.operands.values()
+        )
+        return dtypes[0] if dtypes and (is_logical or is_whole) and len(set(dtypes)) == 1 else None
     if all(dtype == floats[0] for dtype in floats):
         return floats[0]
     known = [dtype for dtype in floats if dtype in _WIDTHS]

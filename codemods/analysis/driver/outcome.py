@@ -46,7 +46,7 @@ def _callers_claim(function: Function | None, write: Write, computed: dict[Node,
     if function is not None:
         name = getattr(function.node, "name", "")
         parameters = {parameter.arg for parameter, _ in syntax.parameters(function.node.args)}
-        if isinstance(function.node, ast.Lambda):
+        if isinstance(function.node, ast.Lambda) and write.site.how is not How.FLAG:
             return NOT_RETURNED  # it returns its one expression whether or not the caller wants it
         if (name.endswith("_") and not name.endswith("__")) or parameters & {"inplace", "in_place", "out"}:
             return PROMISED

@@ -80,6 +80,14 @@ class Effects:
         }
 
     @cached_property
+    def calls_a_factory(self) -> bool:
+        """Whether it makes a tensor whose dtype does not follow the model's."""
+        ops = (
+            facts.op(f"torch.{last}") for root, last in self._calls if root == "torch" and "_like" not in last
+        )
+        return any(op is not None and op.allocates for op in ops)
+
+    @cached_property
     def only_raises(self) -> bool:
         return bool(self._statements) and isinstance(self._statements[-1], ast.Raise) and not self._returns
 

@@ -10,7 +10,7 @@ from autograd_fix.analysis.python import registry
 from autograd_fix.analysis.state import views
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import read_all
-from autograd_fix.analysis.state.tensors import MIXED, Grad, Kind
+from autograd_fix.analysis.state.tensors import Grad, Kind
 from autograd_fix.analysis.state.values import Arguments, Value
 
 _ARRAY_LIBRARIES = ("numpy", "scipy", "pandas", "cv2", "sklearn", "skimage", "jax", "cupy", "tensorflow")
@@ -25,5 +25,5 @@ def _array(m: Machine, name: str, arguments: Arguments, at: Located) -> Value:
     if given and _ARRAY_VIEWS.match(name.rpartition(".")[2]):
         return views.detached(views.loose(m, given[0][1], Kind.ARRAY))
     array = m.fresh(Kind.ARRAY, Grad.NO)
-    array.dtype = "float32" if isinstance(at, ast.Call) and "float32" in ast.unparse(at) else MIXED
+    array.dtype = "float32" if isinstance(at, ast.Call) and "float32" in ast.unparse(at) else "float64"
     return array

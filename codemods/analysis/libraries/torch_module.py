@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from autograd_fix.analysis.autograd.op_binding import is_integral
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.libraries import torch_parameters
 from autograd_fix.analysis.python import (
@@ -246,7 +245,7 @@ def _register_buffer(m: Machine, instance: Instance, arguments: Arguments, at: L
     make_state(m, [value])
     for _, data in m.tensors(value):
         data.base.is_buffer, data.has_factory_dtype = True, False
-        data.dtype = data.dtype if is_integral(data.dtype) else None  # a model is cast as a whole
+        data.dtype = None if data.dtype == "float32" else data.dtype  # a model is cast as a whole
     instance.buffers += (key,)
     instance.put(key, m.overlay(instance.attributes.get(key), value, instance.born))
     return NONE

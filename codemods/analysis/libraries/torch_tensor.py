@@ -104,7 +104,8 @@ def _by_address(m: Machine, receiver: Value, arguments: Arguments, at: Located) 
 
 @registry.attribute("_version")
 def _version(m: Machine, data: Data, at: Located) -> Value:
-    return _by_address(m, data, Arguments(), at)
+    escape(m, [data], at)
+    return Scalar()
 
 
 @registry.method("new")

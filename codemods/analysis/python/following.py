@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from enum import Enum
 
 from autograd_fix.analysis import limits
+from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.python import lineage, names
 from autograd_fix.analysis.state.machine import Machine
@@ -30,7 +31,7 @@ def urgency(m: Machine, function: Function | None, arguments: Arguments, key: in
         return Urgency.WATCHED
     if key in m.plan.demanded or m.frame.allowance > 0:
         return Urgency.WANTED
-    if function is not None and _fills_a_container(m, arguments):
+    if function is not None and (_fills_a_container(m, arguments) or _may_show_a_dtype(m, function)):
         return Urgency.WANTED
     if m.plan.trains and (_runs_a_model(m, arguments) or _bears_on_training(m, function, arguments)):
         return Urgency.WANTED
@@ -57,6 +58,20 @@ def _fills_a_container(m: Machine, arguments: Arguments) -> bool:
             or (isinstance(each, Instance) and each.children is not None and not each.cls)
             for each in arguments.everything()
         )
+    )
+
+
+def _may_show_a_dtype(m: Machine, function: Function) -> bool:
+    """A helper with a factory in it, whose result may become the operand of a write under study."""
+    frame = m.frame
+    if not frame.is_own or frame.statement is None or m.mode.constructing or m.plan.is_entry:
+        return False
+    if getattr(function.node, "name", "") == "forward" or frame.function is None:
+        return False
+    last = syntax.end(frame.function.node)[0]
+    return (
+        frame.module.outline.has_between(frame.statement.lineno, last, Mark.WRITE)
+        and function.effects.calls_a_factory
     )
 
 

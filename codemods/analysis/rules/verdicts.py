@@ -72,7 +72,12 @@ class Verdict:
             return not self.writes or not all(write.intended for write in self.in_context or self.writes)
         if self._is_meant() or all(write.is_dead_end for write in self.writes):
             return False
-        if self.in_context and not any(write.level for write in self.in_context):
+        # `out=` raises on any gradient, so its callers cannot show whether one is wanted.
+        if (
+            self.site.how is not How.OUT
+            and self.in_context
+            and not any(write.level for write in self.in_context)
+        ):
             return False
         if any(write.on_state for write in self.writes) or not any(write.level for write in self.writes):
             return False

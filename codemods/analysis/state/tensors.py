@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 MIXED = "mixed"
-"""A dtype that is unknown, but shown to differ from the usual: autocast's, or NumPy's."""
+"""A dtype that is unknown, but shown to differ from the usual, as autocast's does."""
 
 
 class Kind(Enum):
