@@ -79,7 +79,7 @@ def _for_leaf(write: Write, verdict: Verdict, faulty: list[Write], keep_dtype: b
     if is_filled and not is_learnt and isinstance(made.node, ast.Call) and _is_blank(made.node):
         return Repair([cures.CloneExpression(made.module, made.node)], "fill a clone of the leaf")
     # A presumed parameter that is only shifted by constants is being set up, whatever reads it next.
-    is_set_up = write.on_state and write.target.grad is Grad.MAYBE and write.operand_level < Grad.LIKELY
+    is_set_up = write.target.grad is Grad.MAYBE and write.operand_level < Grad.LIKELY
     if _gradient_should_flow(write) and not is_set_up:
         if write.obstacle == NO_NAME or verdict.obstacle(ignoring=faulty) is not None:
             return None

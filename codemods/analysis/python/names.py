@@ -105,7 +105,10 @@ def _evaluate_global(m: Machine, frame: Frame, name: str) -> Value | None:
     last = statements[-1]
     if isinstance(last, Definition | ast.ClassDef) and not (imports and last not in module.tree.body):
         return definition(m, module, last)
-    if imports and (last in imports or last not in module.tree.body):
+    is_fallback = last not in module.tree.body and not any(
+        name in module.names_in(each) for each in statements if isinstance(each, ast.Assign)
+    )
+    if imports and (last in imports or is_fallback):
         statement = imports[-1] if last in module.tree.body else imports[0]
         return dict(imported(m, module, statement, name))[name]
     first = statements[0]
