@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from autograd_fix.analysis.autograd.op_binding import EXTRA, dtype_of, is_integral, named
@@ -260,6 +261,14 @@ def _cast_or_copy(m: Machine, call: Call, data: Data) -> Data:
         )
     kind = Kind.TENSOR if name in ("as_tensor", "asarray") and call.name.startswith("torch") else None
     other = views.view(data) if is_same else views.loose(m, data, kind)
+    if (
+        not is_same
+        and name in _RESHAPES
+        and name != "contiguous"
+        and data.restriction
+        and data.restriction.op != "expand"
+    ):
+        other.restriction = replace(data.restriction, is_certain=False)
     other.is_sparse |= "sparse" in name
     other.has_factory_dtype &= name not in _CASTS or (name == "to" and dtype is None and _only_moves(call))
     if name in ("to", "type", "type_as") and dtype is None:

@@ -26,7 +26,11 @@ def units(program: Program, module: Module, assume_tensors: bool) -> list[Unit]:
             for unit in module.outline.units(Mark.WRITE, Mark.FLAG)
             if unit in flagged or not _is_never_recorded(program, unit)
         ]
-        return list(dict.fromkeys([*found, *_users_of_flag_factories(program, module)]))
+        return list(
+            dict.fromkeys(
+                [*found, *_users_of_flag_factories(program, module), *_users_of_switched_layers(module)]
+            )
+        )
     if "def forward(" not in module.code and not (
         program.training.exist and program.imports.importers(module.path)
     ):
@@ -89,8 +93,17 @@ def _users_of_flag_factories(program: Program, module: Module) -> Iterator[Unit]
     for path in sorted(program.imports.imported(module.path), key=str):
         for name in program.flag_factories(path):
             for _, around in module.matches(re.compile(rf"{name}\(")) if name in module.bindings else ():
-                unit = module.unit_at(around[-1].statement.lineno)
-                forward = (
-                    module.members(unit.classes[-1]).definitions.get("forward") if unit.classes else None
-                )
-                yield unit if forward is None else module.unit_at(forward.lineno)
+                yield _user(module.unit_at(around[-1].statement.lineno))
+
+
+def _users_of_switched_layers(module: Module) -> Iterator[Unit]:
+    for name in sorted(module.switched_layers):
+        for _, around in module.matches(re.compile(rf"\b{name}\(")):
+            yield _user(module.unit_at(around[-1].statement.lineno))
+
+
+def _user(builder: Unit) -> Unit:
+    """What calls a layer that is built there."""
+    module = builder.module
+    forward = module.members(builder.classes[-1]).definitions.get("forward") if builder.classes else None
+    return builder if forward is None else module.unit_at(forward.lineno)

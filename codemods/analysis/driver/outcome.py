@@ -11,7 +11,7 @@ from autograd_fix.analysis.state.faults import Fault
 from autograd_fix.analysis.state.guards import ALWAYS, Guard
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import NOT_FOLLOWED, make_state, read_all, tensors_inside
-from autograd_fix.analysis.state.tape import How, Node, Write
+from autograd_fix.analysis.state.tape import Clash, How, Node, Tensors, Write
 from autograd_fix.analysis.state.tensors import Base, Grad, Kind
 from autograd_fix.analysis.state.values import Function, Value
 
@@ -31,6 +31,7 @@ def finish_call(m: Machine, function: Function | None, result: Value, held: list
             (write.guard, write.target) for write in m.tape.writes[start:] if write.reaches_caller
         ]
         backward.escape_to_backward(m, [*returned, *read_all(m, held, None)])
+        _meet_next_call(m, m.tape.writes[start:], returned)
         open_writes = [
             write for write in m.tape.writes[start:] if write.reaches_caller and write.obstacle is None
         ]
@@ -39,6 +40,19 @@ def finish_call(m: Machine, function: Function | None, result: Value, held: list
             for write in open_writes:
                 write.obstacle = _callers_claim(function, write, computed)
     make_state(m, held)
+
+
+def _meet_next_call(m: Machine, writes: list[Write], returned: Tensors) -> None:
+    """An argument that is updated and returned beside a result is state, which the next call writes again."""
+    bases = {data.base for _, data in returned}
+    for write in writes if len(bases) > 1 else ():
+        base = write.target.base
+        is_state = write.reaches_caller and write.partial and base in bases and not write.has_spoilt
+        if is_state and write.recording and base.saves and not (write.uncertain or write.deliberate):
+            others = m.tape.reach([(guard, data) for guard, data in returned if data.base is not base])
+            saves = [save for save in base.saves if save.node in others and not save.presumed]
+            if saves:
+                m.events.on_clash(Clash(write, saves, None, is_in_next_call=True))
 
 
 def _callers_claim(function: Function | None, write: Write, computed: dict[Node, Guard]) -> str | None:

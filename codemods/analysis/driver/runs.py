@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.driver import memory, outcome, roots
@@ -112,9 +112,33 @@ def run(context: Context, root: Root, plan: Plan, focus: frozenset[Unit] = froze
         ):
             break
         earlier = found
+    if (
+        found.is_stopped
+        and root.unit.classes
+        and not root.subclass
+        and plan.is_studied(root.unit.module, root.unit.body[0])
+    ):
+        work += _add_faults_without_parts(context, found, plan, focus)
     found.work = work
     memory.note_work(work)
     return found
+
+
+def _add_faults_without_parts(context: Context, stopped: Run, plan: Plan, focus: frozenset[Unit]) -> int:
+    """A method whose object is too large to follow is still judged on its own statements.
+
+    Returns the work.
+    """
+    bare = replace(
+        plan,
+        scope=min(plan.scope, Scope.TRAINING, key=lambda each: each.value),
+        demanded=set(),
+        skips_constructor=True,
+    )
+    m = Interpreter(context, bare, stopped.root.unit.module)
+    found, proved = _run_once(m, stopped.root, focus), {fault.spot.node for fault in stopped.faults}
+    stopped.faults = stopped.faults + [each for each in found.faults if each.spot.node not in proved]
+    return m.budget.spent
 
 
 def _run_once(m: Machine, root: Root, focus: frozenset[Unit]) -> Run:

@@ -14,9 +14,9 @@ from autograd_fix.analysis.fixes.cures import Cure, Repair
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.rules.cases import Case
 from autograd_fix.analysis.rules.verdicts import Verdict
-from autograd_fix.analysis.state.faults import Fault
+from autograd_fix.analysis.state.faults import Doubt, Fault
 from autograd_fix.analysis.state.tape import How, Save, Write
-from autograd_fix.analysis.state.tensors import Grad, Kind
+from autograd_fix.analysis.state.tensors import Grad, Kind, Origin
 from autograd_fix.rules import Rule
 
 IsSafe = Callable[[Write], bool]
@@ -35,7 +35,7 @@ def choose(
     if fault.rule is Rule.SHARED_VIEW_WRITTEN:
         return _for_shared_view(fault, verdict, same_site, keep_dtype)
     is_recorded = write.recording or (not write.untracked and not write.target.level)
-    if verdict.obstacle() is None and (is_recorded or not fault.saves):
+    if verdict.obstacle() is None and (is_recorded or not fault.saves) and fault.doubt is not Doubt.STATE:
         loop = write.outlived_loop
         if found := out_of_place.repair(verdict, keep_dtype):
             return found
@@ -97,6 +97,7 @@ def _for_leaf(write: Write, verdict: Verdict, faulty: list[Write], keep_dtype: b
         or not each.level
         or each.reaches_caller
         or (each.on_state and not each.target.nodes)
+        or (is_set_up and each.target.storage.origin is not Origin.LOCAL)
         for each in verdict.writes
     )
     if (

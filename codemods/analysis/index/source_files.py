@@ -19,7 +19,8 @@ from autograd_fix.source.document import Document
 
 _TORCH_WITHOUT_IMPORT = re.compile(r"(?<![\w.])(torch|nn|F)\.(\w+)")
 _ARRAY_LIBRARIES = ("numpy", "pandas", "cv2", "scipy")
-_TORCH_IMPORT = re.compile(r"torch(?:(?<=import torch)|(?<=from torch)|(?<=, torch))\b")
+_TORCH_IMPORT = re.compile(r"torch(?:(?<=import torch)|(?<=from torch)|(?<=, torch))(?:vision|audio)?\b")
+_SWITCHED_ON = re.compile(r"\.inplace *= *True")
 _GLOBAL = re.compile(r"global ([\w, ]+)")
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _NESTED_FUNCTION = re.compile(r"\b(?:def|lambda)\b")
@@ -204,6 +205,24 @@ class Module:
     def is_excerpt(self) -> bool:
         """Whether it may be a piece of a longer program, whose other names are out of sight."""
         return self.document.kind == "fragment" or "import " not in self.code
+
+    @cached_property
+    def switched_layers(self) -> frozenset[str]:
+        """The classes of layer whose `inplace` a loop over a model's modules turns on."""
+        found: set[str] = set()
+        for _, around in self.matches(_SWITCHED_ON):
+            statements = [position.statement for position in around]
+            if any(
+                isinstance(each, ast.For) and syntax.last_name(each.iter).endswith("modules")
+                for each in statements
+            ):
+                tests = (
+                    node for each in statements if isinstance(each, ast.If) for node in ast.walk(each.test)
+                )
+                found.update(
+                    syntax.last_name(node) for node in tests if isinstance(node, ast.Name | ast.Attribute)
+                )
+        return frozenset(name for name in found if facts.layer(name))
 
     @cached_property
     def rebound_globals(self) -> frozenset[str]:

@@ -13,10 +13,20 @@ from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.libraries import torch_module, torch_parameters
 from autograd_fix.analysis.python import registry
 from autograd_fix.analysis.state import graph
+from autograd_fix.analysis.state.guards import Unknown
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.tape import How
 from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
-from autograd_fix.analysis.state.values import Arguments, Const, Flag, Instance, Scalar, Value, options
+from autograd_fix.analysis.state.values import (
+    Arguments,
+    Const,
+    Flag,
+    Instance,
+    Scalar,
+    Value,
+    constant,
+    options,
+)
 
 _STATISTICS = ("running_mean", "running_var")
 _WEIGHT = re.compile(r"(in_proj_)?weight(_[ih]h(_l\d)?)?$")
@@ -40,6 +50,9 @@ class Layer(torch_module.Module):
         setting = arguments.get(position, "inplace")
         if setting is None:
             setting = Const(False) if arguments.more_keywords is None else Scalar()
+        if (instance.native or "")[3:] in m.frame.module.switched_layers and not constant(setting):
+            is_in_that_model = m.paths.pick("switched on", 2, Unknown.SETTING)
+            setting = m.join(zip(is_in_that_model, (Const(True), setting), strict=True))
         setting = op_calls.as_flag(m, setting, arguments.nodes.get(position), at)
         instance.put("inplace", setting)
         m.sites.flags_built += [option for option in options(setting) if isinstance(option, Flag)]

@@ -35,6 +35,7 @@ from autograd_fix.analysis.state.values import (
     Const,
     Instance,
     Items,
+    Overlay,
     Scalar,
     Table,
     Value,
@@ -264,6 +265,9 @@ def augmented(m: Machine, statement: ast.AugAssign) -> None:
             _set_item(m, owner, place.index, target, _item_operation(m, statement, place.value, value))
             return
         m.sites.undecided += [(target, data.base) for data in tensors]
+    if isinstance(target, ast.Name) and isinstance(statement.op, ast.Add) and _grow_tuple(m, target, value):
+        m.sites.note_kind(statement, Kind.CONTAINER)
+        return
     result = m.each(place.value, lambda option: _augment(m, statement, place, option, value))
     if isinstance(target, ast.Name):
         names.store(m, target.id, result)
@@ -272,6 +276,23 @@ def augmented(m: Machine, statement: ast.AugAssign) -> None:
             set_attribute(m, owner.value, target, result)
     elif owner is not None and place.index is not None and isinstance(target, ast.Subscript):
         _set_item(m, owner, place.index, target, result)
+
+
+def _grow_tuple(m: Machine, target: ast.Name, more: Value) -> bool:
+    """In a loop, one tuple with optional items stands for all its lengths, which would else multiply."""
+    old, held = m.frame.variables.get(target.id), m.frame.live
+    if isinstance(old, Overlay) and m.guards.implies(m.path, old.guard):
+        held, old = old.guard, old.new
+    if not (isinstance(old, Items) and old.type_name == "tuple" and m.stack.is_inexact(old.since)):
+        return False
+    grown = m.sequence([], "tuple")
+    grown.born, grown.since, grown.exact, grown.rest = old.born, old.since, False, old.rest
+    for guard, item in old.entries:
+        grown.add(guard, item)
+    containers.extend(m, grown, more, target)
+    with m.paths.only(held):
+        names.store(m, target.id, grown)
+    return True
 
 
 def _item_operation(m: Machine, statement: ast.AugAssign, part: Value, value: Value) -> Value:

@@ -73,8 +73,8 @@ def _picks(m: Machine, items: Items, index: Value) -> list[tuple[Guard, int]]:
     if isinstance(position, int) and not (isinstance(index, Const) and index.is_setting):
         if items.exact and (items.rest is None or 0 <= position < count):
             return [(m.path, position % count)] if -count <= position < count else []
-        if position in (0, -1) and items.rest is None:
-            return [(guard, number) for number, guard in enumerate(_at_an_end(m, items, position == 0))]
+        if position in (0, -1) and items.rest is None and (ends := _at_an_end(m, items, position == 0)):
+            return [(guard, number) for number, guard in enumerate(ends)]
     if not count:
         return []
     guards = m.paths.pick((items, key_of(index)), count, Unknown.GUESS)
@@ -83,23 +83,29 @@ def _picks(m: Machine, items: Items, index: Value) -> list[tuple[Guard, int]]:
         and position in (0, 1)
         and items.rest is None
         and count <= limits.ALTERNATIVES
+        and (ends := _at_an_end(m, items, position == 0))
     ):
         # Faults take our iterations for the first and the last, and safety takes them for any.
         is_first = m.paths.decide("first iterations")
         m.paths.assume(is_first)
         guards = [
             m.guards.either(m.guards.both(is_first, nth), m.guards.without(other, is_first))
-            for nth, other in zip(_at_an_end(m, items, position == 0), guards, strict=True)
+            for nth, other in zip(ends, guards, strict=True)
         ]
     return [(m.guards.both(m.path, guard), number) for number, guard in enumerate(guards)]
 
 
 def _at_an_end(m: Machine, items: Items, is_first: bool) -> list[Guard]:
-    """For each entry, the paths on which it is the first that is present, or the last."""
+    """For each entry, the paths on which it is the first that is present, or the last.
+
+    Empty if that is too intricate to say.
+    """
     left, found = m.path, []
     for present, _ in items.entries if is_first else reversed(items.entries):
         found.append(m.guards.both(left, present))
         left = m.guards.without(left, present)
+        if m.guards.is_intricate(left, m.path):
+            return []
     return found if is_first else found[::-1]
 
 

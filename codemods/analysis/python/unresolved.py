@@ -97,7 +97,8 @@ def _presume_saves(
                 node, guard, data, node.level, at if isinstance(at, ast.expr) else None
             ).is_result = True
         return
-    for position, value in enumerate(arguments.values):
+    given: list[tuple[int | str, Value]] = [*enumerate(arguments.values), *arguments.keywords.items()]
+    for position, value in given:
         for guard, data in m.tensors(value):
             if data.kind in (Kind.TENSOR, Kind.UNKNOWN):
                 graph.presume_save(node, guard, data, node.level, arguments.nodes.get(position))

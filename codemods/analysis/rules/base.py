@@ -44,14 +44,13 @@ class FaultRule(Listener):
             clash.backward,
         )
         fault.provisional = clash.backward is None or not any(save.level is Grad.YES for save in seen)
-        if not shown:
-            fault.doubt = (
-                Doubt.GRADIENT
-                if seen
-                else Doubt.LAYER
-                if clash.saves[0].node.model or clash.saves[0].by_function
-                else Doubt.INDEX
-            )
+        if clash.is_in_next_call:
+            fault.doubt = Doubt.STATE
+        elif seen and not shown:
+            fault.doubt = Doubt.GRADIENT
+        elif not seen:
+            is_layer = clash.saves[0].node.model or clash.saves[0].by_function
+            fault.doubt = Doubt.LAYER if is_layer else Doubt.INDEX
         elif not clash.is_as_set:
             fault.doubt = Doubt.SETTING if clash.backward is None else Doubt.CLASS
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from autograd_fix.analysis.rules import wording
 from autograd_fix.analysis.rules.base import FaultRule
-from autograd_fix.analysis.state.faults import Fault
+from autograd_fix.analysis.state.faults import Doubt, Fault
 from autograd_fix.analysis.state.tape import Clash, Write
 from autograd_fix.rules import Rule
 
@@ -18,13 +18,9 @@ class FunctionSavedTensor(FaultRule):
             self.report_clash(clash)
 
     def on_write(self, write: Write) -> None:
-        m = self.m
-        if (
-            m.mode.in_function_backward
-            and write.target.base.from_function
-            and m.paths.is_certain(write.guard)
-        ):
-            self.report(write.spot, write)
+        m, base = self.m, write.target.base
+        if m.mode.in_function_backward and base.is_saved_by_function and m.paths.is_certain(write.guard):
+            self.report(write.spot, write).doubt = None if base.from_function else Doubt.SECOND_BACKWARD
 
     @staticmethod
     def describe(fault: Fault) -> str:
@@ -32,4 +28,5 @@ class FunctionSavedTensor(FaultRule):
         if fault.saves:
             return wording.overwritten(fault)
         action, target = wording.action(fault.write), wording.target(fault.write)
-        return f"{action} in `backward` overwrites {target}, a saved tensor that the rest of the graph shares"
+        user = "a second backward needs" if fault.doubt else "the rest of the graph shares"
+        return f"{action} in `backward` overwrites {target}, a saved tensor that {user}"

@@ -36,7 +36,7 @@ class Witnesses:
 
     def disproof(self, fault: Fault, run: Run) -> str | None:
         if fault not in self._known:
-            self._known[fault] = OTHER_LOOP  # a caller that comes back to it adds nothing
+            self._known[fault] = ""  # a caller that comes back to it adds nothing
             self._known[fault] = self._disproof(fault, run)
         return self._known[fault]
 
@@ -69,7 +69,7 @@ class Witnesses:
             if None in same or caller.is_stopped:
                 return None
             proofs += same or [_proof(fault, caller, is_exported)] if self._may_testify(caller, run) else []
-        return next(filter(None, proofs), None)
+        return next(filter(None, proofs), "" if "" in proofs else None)
 
     def _may_testify(self, caller: Run, run: Run) -> bool:
         """A package has users out of sight, so a test or an example that never trains says nothing of
@@ -101,7 +101,7 @@ def _proof(fault: Fault, caller: Run, is_exported: bool) -> str | None:
         return NO_RECORDING if is_presumed or (fault.doubt and tape.backwards) else None
     if not any(write.level for write in tensors) and node not in tape.spoiling:
         return NO_GRADIENT
-    if any(
+    if fault.doubt is Doubt.STATE or any(
         write.target.storage.origin is Origin.LOST or write.target.storage.returned_by for write in tensors
     ):
         return None

@@ -84,7 +84,8 @@ def set_requires_grad(m: Machine, data: Data, wanted: object, node: Located) -> 
     if data.node is not None and data.base.leaf is None and data.level > Grad.MAYBE:
         return
     if wanted is False:
-        data.grad = Grad.NO
+        is_optional = m.mode.constructing and not m.guards.implies(m.frame.live, m.path)
+        data.grad = min(data.grad, Grad.MAYBE) if is_optional else Grad.NO
         return
     if data.detached or (data.is_view and data.base.leaf is None):
         data.base = m.fresh(Kind.TENSOR).base

@@ -73,6 +73,8 @@ class Plan:
     assume_tensors: bool = False
     follows_hooks: bool = False
     is_entry: bool = False
+    skips_constructor: bool = False
+    """A method runs with all its object's parts out of sight, as building them was too much."""
     tail: ast.stmt | None = None
     """The first of the root's statements after all that is under study. It runs only if a write needs it."""
 

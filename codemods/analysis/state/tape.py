@@ -181,6 +181,8 @@ class Clash:
     backward: Backward | None
     is_as_set: bool = True
     """Whether it happens with the settings that the code shows."""
+    is_in_next_call: bool = False
+    """Whether the write meets the saves only if its function is called again on the same tensor."""
 
 
 class Step(NamedTuple):

@@ -126,6 +126,8 @@ class Base:
     """Narrowed by the program's own `isinstance` tests."""
     from_function: bool = False
     """An input or output that a custom Function saved, as its `backward` sees it."""
+    is_saved_by_function = False
+    """The same for anything that it saved."""
 
     def __init__(self, kind: Kind, born: int) -> None:
         self.kind = kind
@@ -139,6 +141,8 @@ class Restriction:
     op: str
     spot: Spot
     time: int
+    is_certain: bool = True
+    """False where an op on the way may have made a copy, or where a list may have been iterated over."""
 
 
 class Data(Value):
@@ -173,6 +177,8 @@ class Data(Value):
     """It stands for all the outputs of a split, and iterating over it gives each."""
     is_item = False
     """Taken out of something that may be a container."""
+    iterated_at: Spot | None = None
+    """The loop that took it out of an argument, which may be a tensor or a list."""
     produced_by: Write | None = None
     attributes: dict[str, Value] | None = None
     flag: Flag | None = None

@@ -69,6 +69,8 @@ def iterated(m: Machine, data: Data, split: object, index: int, node: Located) -
         other = view(data)
     else:
         other = item(m, data, index if split is data.base else (split, index))
+        if split is not data.base and data.kind is Kind.UNKNOWN and data.storage.origin is Origin.ARGUMENT:
+            other.iterated_at = None if data.is_item else m.spot(node)
     other.parts = (*data.parts, (split, index))
     if data.kind is Kind.TENSOR:
         other.own_object = [m.frame]
