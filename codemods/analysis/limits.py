@@ -14,7 +14,7 @@ RUN_WORK = 600
 
 OWN_BUDGET = 8_000
 """For a root's own statements."""
-OWN_STATEMENT_CREDIT = 250
+OWN_STATEMENT_CREDIT = 150
 """What each statement of a root adds to its budget, so that a long function is followed to its end."""
 FUNCTION_BUDGET = 9_000
 """For what one function calls. Past it, calls are deferred and path conditions widened."""
@@ -26,13 +26,15 @@ OVERDRAFT = 15_000
 """Work that cannot be put off may overrun a budget by this much. Then the run stops."""
 CALLERS_BUDGET = 25_000
 """For all the runs of one function's callers."""
-ENTRIES_BUDGET = 120_000
+ENTRIES_BUDGET = 50_000
 """For the callers of a file's training code."""
-OTHER_ENTRIES_BUDGET = 40_000
+OTHER_ENTRIES_BUDGET = 25_000
 """For the training of other files that runs through a file."""
 
 ROUNDS = 6
 """How often a run is repeated to follow the calls that its writes turn out to depend on."""
+ROUNDS_BUDGET = 60_000
+"""No further round begins once those before it have cost this much."""
 CALL_DEPTH = 30
 RECURSION = 3
 RESULT_DEPTH = 3
@@ -75,6 +77,8 @@ INDEXED_CONSTANTS = 20
 """An unknown index into more constants gives an unknown number."""
 GUESSED_VALUES = 4
 """How many values an unknown key may find, or an unseen caller pass to a callback."""
+EPOCH_WORK = 10_000
+"""A loop around a training loop is not run again once it has cost this much."""
 UNROLLED_RANGE = 4
 UNROLLED_NESTING = 2
 FOLDED_NUMBER = 10**6

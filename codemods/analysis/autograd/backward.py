@@ -95,7 +95,7 @@ def _run(m: Machine, losses: Value, inputs: Value | None, retains: bool, at: Loc
 
 def forget_saves(m: Machine, results: Tensors, since: int) -> None:
     """What these were computed with since then is not read back, or not at the time that we took it to be."""
-    for node in m.tape.reach(results):
+    for node in m.tape.ancestors(results):
         for save in node.saves if node.time > since else ():
             save.intact = NEVER
 

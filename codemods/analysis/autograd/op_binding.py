@@ -99,7 +99,7 @@ def _with_factors_last(op: Op, arguments: Arguments) -> Arguments:
     if (
         extra <= 0
         or extra > op.keyword_only
-        or not all(isinstance(each, Data | Choice) for each in arguments.values[-(tensors - 1) :])
+        or not all(isinstance(each, (Data, Choice)) for each in arguments.values[-(tensors - 1) :])
     ):
         return arguments
     order = [0, *range(1 + extra, len(arguments.values))]

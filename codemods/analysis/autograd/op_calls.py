@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 from autograd_fix import facts
 from autograd_fix.analysis import limits
@@ -37,7 +37,7 @@ _ONLY_SHAPE = frozenset({"size", "dim", "numel", "ndimension", "nelement", "elem
 _PARTIAL = ("index_", "scatter", "masked_", "put_", "fill_", "copy_", "zero_")
 
 
-@dataclass
+@dataclass(slots=True)
 class Call:
     """An op with its operands, as one call applies it."""
 
@@ -49,7 +49,13 @@ class Call:
 
     @property
     def short_name(self) -> str:
-        return self.name.rpartition(".")[2].strip("_") if "__" in self.name else self.name.rpartition(".")[2]
+        return _short_name(self.name)
+
+
+@cache
+def _short_name(dotted: str) -> str:
+    name = dotted.rpartition(".")[2]
+    return name.strip("_") if "__" in name else name
 
 
 def prepare(
@@ -192,7 +198,7 @@ def _save(m: Machine, call: Call, node: Node | None, saves: Saves, result: Value
 def expression_for(given: Operand, data: Data) -> ast.expr | None:
     """The expression whose value is this very tensor, also inside a list or tuple that is spelt out."""
     value, expression = given.value, given.expression
-    if isinstance(value, Items) and isinstance(expression, ast.List | ast.Tuple):
+    if isinstance(value, Items) and isinstance(expression, (ast.List, ast.Tuple)):
         pairs = zip(value.entries, expression.elts, strict=False)
         found = (
             node for (_, item), node in pairs if data in options(item) and not isinstance(node, ast.Starred)

@@ -20,4 +20,4 @@ def _is_set(variant: Variant, value: Value | None) -> bool:
         return False
     if variant.value is not None:
         return value.value == variant.value
-    return isinstance(value.value, int | float) and value.value != variant.neutral
+    return isinstance(value.value, (int, float)) and value.value != variant.neutral

@@ -145,7 +145,7 @@ def _factory_dtype(call: Call) -> str | None:
         for value in given
         for part in ([item for _, item in value.entries] if isinstance(value, Items) else [value])
     ]
-    if not numbers or not all(isinstance(each, Const | Scalar) for each in numbers):
+    if not numbers or not all(isinstance(each, (Const, Scalar)) for each in numbers):
         return None
     if any(isinstance(constant(each), float) for each in numbers):
         return "float32"

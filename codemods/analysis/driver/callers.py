@@ -184,7 +184,7 @@ def _mentions(module: Module, name: str, source: Module) -> Iterator[_Mention]:
             or before.endswith(("def ", "class ", "-> "))
         ):
             continue
-        if not isinstance(statement, ast.Import | ast.ImportFrom):
+        if not isinstance(statement, (ast.Import, ast.ImportFrom)):
             is_class_body = len(around) > 1 and isinstance(around[-2].statement, ast.ClassDef)
             unit = module.unit_at(statement.lineno)
             if unit.function is not None or not is_class_body:

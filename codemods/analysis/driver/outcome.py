@@ -8,7 +8,7 @@ from autograd_fix.analysis import limits
 from autograd_fix.analysis.autograd import backward
 from autograd_fix.analysis.index import hints, syntax
 from autograd_fix.analysis.state.faults import Fault
-from autograd_fix.analysis.state.guards import ALWAYS, Guard
+from autograd_fix.analysis.state.guards import ALWAYS
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import NOT_FOLLOWED, make_state, read_all, tensors_inside
 from autograd_fix.analysis.state.tape import Clash, How, Node, Tensors, Write
@@ -36,7 +36,7 @@ def finish_call(m: Machine, function: Function | None, result: Value, held: list
             write for write in m.tape.writes[start:] if write.reaches_caller and write.obstacle is None
         ]
         if open_writes:
-            computed = m.tape.reach(returned)
+            computed = m.tape.ancestors(returned)
             for write in open_writes:
                 write.obstacle = _callers_claim(function, write, computed)
     make_state(m, held)
@@ -49,13 +49,13 @@ def _meet_next_call(m: Machine, writes: list[Write], returned: Tensors) -> None:
         base = write.target.base
         is_state = write.reaches_caller and write.partial and base in bases and not write.has_spoilt
         if is_state and write.recording and base.saves and not (write.uncertain or write.deliberate):
-            others = m.tape.reach([(guard, data) for guard, data in returned if data.base is not base])
+            others = m.tape.ancestors([(guard, data) for guard, data in returned if data.base is not base])
             saves = [save for save in base.saves if save.node in others and not save.presumed]
             if saves:
                 m.events.on_clash(Clash(write, saves, None, is_in_next_call=True))
 
 
-def _callers_claim(function: Function | None, write: Write, computed: dict[Node, Guard]) -> str | None:
+def _callers_claim(function: Function | None, write: Write, computed: set[Node]) -> str | None:
     """Why a caller out of sight may rely on its argument being overwritten: the first assumption."""
     if function is not None:
         name = getattr(function.node, "name", "")
@@ -123,7 +123,7 @@ def may_be_tensor(write: Write) -> bool:
 def settle(m: Machine, is_finished: bool) -> None:
     """Fix each write's kind now that all uses have been seen, and keep the faults that are about tensors."""
     is_live = any(write.node and not write.intended for write in m.tape.writes)
-    reached = m.tape.reach(m.tape.sinks) if is_live and is_finished else None
+    reached = m.tape.ancestors(m.tape.sinks) if is_live and is_finished else None
     for write in m.tape.writes:
         base = write.target.base
         write.is_dead_end = (

@@ -83,7 +83,7 @@ def _run_module(m: Machine, unit: Unit, found: Exposure) -> None:
     outcome.finish_module(m)
     held = {name: value for name, value in m.frame.variables.items() if value.watched}
     found.watched_names = tuple(
-        name for name, value in held.items() if not isinstance(value, Function | Class)
+        name for name, value in held.items() if not isinstance(value, (Function, Class))
     )
     make_state(m, m.frame.variables.values())
     for name in found.watched_names:
@@ -169,7 +169,7 @@ def _needs_constructor(m: Machine, cls: Class, method: Function) -> bool:
 
 def _at_any_time(m: Machine, cls: Class, name: str, value: Value) -> Value:
     """What an attribute may hold when a method is called, given what `__init__` left there."""
-    if isinstance(value, Items | Table) and not value.entries:
+    if isinstance(value, (Items, Table)) and not value.entries:
         value.rest = m.fresh(origin=Origin.STATE)
     if not isinstance(value, Const) or isinstance(value, Flag):
         return value
@@ -289,7 +289,7 @@ def _run_closures(m: Machine, unit: Unit) -> None:
     """Nested functions may be called from anywhere, so they too run with unknown arguments."""
     done: set[ast.AST] = set()
     for value in m.stack.closures:
-        if not isinstance(value, Function | Class) or value.node in done or value.module is not unit.module:
+        if not isinstance(value, (Function, Class)) or value.node in done or value.module is not unit.module:
             continue
         done.add(value.node)
         if unit.module.unit_at(value.node.lineno) != unit or not unit.module.outline.has(

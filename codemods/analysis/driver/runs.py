@@ -108,20 +108,33 @@ def run(context: Context, root: Root, plan: Plan, focus: frozenset[Unit] = froze
         if (
             found.is_stopped
             or not _ask_for_more(m, root, plan)
-            or (m.stack.unfinished and plan.scope is scope)
+            or (m.stack.is_exhausted and plan.scope is scope)
         ):
             break
+        if work > limits.ROUNDS_BUDGET:
+            found.unfinished.add(root.unit)
+            break
         earlier = found
-    if (
-        found.is_stopped
-        and root.unit.classes
-        and not root.subclass
-        and plan.is_studied(root.unit.module, root.unit.body[0])
-    ):
+    if found.is_stopped and _is_method_alone(found, plan):
         work += _add_faults_without_parts(context, found, plan, focus)
     found.work = work
     memory.note_work(work)
     return found
+
+
+def _is_method_alone(stopped: Run, plan: Plan) -> bool:
+    """Whether the run was for this very method, and has built its object."""
+    unit = stopped.root.unit
+    if (
+        plan.trains
+        or not unit.classes
+        or unit.function is None
+        or not plan.is_studied(unit.module, unit.function)
+    ):
+        return False
+    return unit.function.name != "__init__" and any(
+        getattr(each, "name", "") == "__init__" for each in stopped.called
+    )
 
 
 def _add_faults_without_parts(context: Context, stopped: Run, plan: Plan, focus: frozenset[Unit]) -> int:
@@ -131,7 +144,6 @@ def _add_faults_without_parts(context: Context, stopped: Run, plan: Plan, focus:
     """
     bare = replace(
         plan,
-        scope=min(plan.scope, Scope.TRAINING, key=lambda each: each.value),
         demanded=set(),
         skips_constructor=True,
     )
@@ -176,13 +188,14 @@ def _needed_for(write: Write, plan: Plan, unit: Unit) -> tuple[int, ...]:
     """What will not be rewritten matters only for a fault, and `Tape.wanted` has the calls for that."""
     is_own = write.spot.module.unit_at(write.spot.node.lineno) == unit
     if write.on_state:
-        return write.target.storage.returned_by if is_own or not plan.is_entry else ()
+        is_asked = (is_own or not plan.is_entry) and (write.recording or write.has_spoilt or plan.trains)
+        return write.target.storage.returned_by if is_asked else ()
     if is_own:
         return write.unfollowed if write.flag or (write.level and not write.intended) else ()
     is_in_helper = (
         write.spot.frame.called_at is not None
         and write.spot.frame.called_at.frame.is_own
-        and write.level
+        and (write.level >= Grad.LIKELY or (write.level and write.kind is Kind.TENSOR))
         and not write.intended
     )
     return write.unfollowed if write.flag or not plan.is_entry or write.reaches_caller or is_in_helper else ()

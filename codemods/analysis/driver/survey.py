@@ -59,6 +59,7 @@ class Survey:
         self._entries, self._program = entries, context.program
         self._tensor_owners: set[ast.AST] = set()
         self._spent: Counter[Unit] = Counter()
+        self._spent_on_entries: Counter[Unit] = Counter()
         self._all_callers = CallerIndex(context.program)
         self._near_callers = CallerIndex(context.program, nearest_only=True)
         units = candidates.units(context.program, module, assume_tensors)
@@ -111,8 +112,11 @@ class Survey:
             self.runs.append(run := self._entries.run(Entry(root)))
             return run
         if trains and job.sites and not self._tensor_owners:
+            if all(self._spent_on_entries[each] > limits.ENTRIES_BUDGET for each in job.origins):
+                return None
             run = self._entries.run(Entry(root))
             self.runs.append(run)
+            self._spent_on_entries.update(dict.fromkeys(job.origins, run.work))
             if job.sites <= {write.site.node for write in run.writes} - run.incomplete:
                 return run
             self._spent.update(dict.fromkeys(job.origins, run.work))  # a second run would cost as much

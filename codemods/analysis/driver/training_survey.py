@@ -97,7 +97,7 @@ class TrainingSurvey:
         for root in (root for level in reversed(levels[1:]) for root in level):
             if root.unit.function in covered and not root.subclass:
                 continue
-            if self._budget < 0:
+            if self._budget < alone.work:  # a caller costs at least as much
                 self.with_unseen_callers.add(alone)
                 return
             run = self._entries.run(entry := Entry(root, callee.follows_hooks))

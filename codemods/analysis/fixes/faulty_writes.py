@@ -90,7 +90,7 @@ def _for_leaf(write: Write, verdict: Verdict, faulty: list[Write], keep_dtype: b
             else out_of_place.repair(verdict, keep_dtype)
         )
     statement = write.spot.module.around(write.spot.node)[-1].statement
-    is_simple = isinstance(statement, ast.AugAssign | ast.Expr) or write.site.how is How.ITEM
+    is_simple = isinstance(statement, (ast.AugAssign, ast.Expr)) or write.site.how is How.ITEM
     is_everywhere = all(
         each.target.base.leaf is not None
         or not each.recording
@@ -147,7 +147,7 @@ def _for_shared_view(fault: Fault, verdict: Verdict, faulty: list[Write], keep_d
         return found
     made = fault.evidence[0][0]
     expression = made.node
-    if isinstance(expression, ast.Tuple | ast.List):
+    if isinstance(expression, (ast.Tuple, ast.List)):
         statement = made.module.around(expression)[-1].statement
         expression = statement.value if isinstance(statement, ast.Assign) else statement
     if (

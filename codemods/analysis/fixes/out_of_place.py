@@ -65,7 +65,7 @@ def _rewrite_call(verdict: Verdict, target: ast.expr, cast: bool, is_error: bool
     assert isinstance(call, ast.Call)
     loses_layout = any(write.loses_layout for write in writes)
     cannot_cast = cast and not (
-        isinstance(target, ast.Name | ast.Attribute | ast.Subscript) and syntax.is_repeatable(target)
+        isinstance(target, (ast.Name, ast.Attribute, ast.Subscript)) and syntax.is_repeatable(target)
     )
     if verdict.site.how is How.OUT:
         if loses_layout or cannot_cast:

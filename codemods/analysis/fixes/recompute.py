@@ -243,7 +243,7 @@ def _unused_before(
     )
     moved = set()
     for statement in reversed(statements):
-        targets = syntax.targets(statement) if isinstance(statement, ast.Assign | ast.AugAssign) else [None]
+        targets = syntax.targets(statement) if isinstance(statement, (ast.Assign, ast.AugAssign)) else [None]
         is_local = all(isinstance(each, ast.Name) for each in targets)
         is_beside = statement in block or (is_looped and not _is_used_after(module, statement, before))
         if is_local and is_beside and not _sets(statement) & needed:

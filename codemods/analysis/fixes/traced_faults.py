@@ -36,7 +36,7 @@ def repair_at_write(fault: TracedFault, verdict: Verdict, keep_dtype: bool) -> R
         return None
     if write is not None and fault.rule is Rule.LEAF_WRITTEN and (write.is_update or not write.result_used):
         statement = write.spot.module.around(write.spot.node)[-1].statement
-        if write.flag is None and isinstance(statement, ast.AugAssign | ast.Expr | ast.Assign):
+        if write.flag is None and isinstance(statement, (ast.AugAssign, ast.Expr, ast.Assign)):
             return Repair([cures.WithoutGrad(write.spot.module, (statement,))], UNDER_NO_GRAD)
     if (
         write is not None
@@ -65,7 +65,7 @@ def written_names(statement: ast.stmt | None) -> set[str]:
         target = statement.target
     elif isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Subscript):
         target = statement.targets[0]
-    elif isinstance(statement, ast.Expr | ast.Assign) and isinstance(statement.value, ast.Call):
+    elif isinstance(statement, (ast.Expr, ast.Assign)) and isinstance(statement.value, ast.Call):
         call = statement.value
         is_method = isinstance(call.func, ast.Attribute) and _is_tensor_method(call.func)
         out = next((keyword.value for keyword in call.keywords if keyword.arg == "out"), None)
@@ -97,7 +97,7 @@ def expression_at(module: Module, place: Place) -> ast.expr | None:
         for head in ([] if statement is None else ast.iter_child_nodes(statement))
         if not isinstance(head, ast.stmt)
         for node in ast.walk(head)
-        if isinstance(node, ast.Call | ast.BinOp | ast.Subscript)
+        if isinstance(node, (ast.Call, ast.BinOp, ast.Subscript))
     ]
     if place.span is None:
         calls = [node for node in found if not isinstance(node, ast.Subscript)]
@@ -132,7 +132,7 @@ def _is_one_kept_tensor(module: Module, call: ast.expr) -> bool:
     """Not a result that is dropped, as an in-place op's is, or unpacked."""
     statement = module.around(call)[-1].statement
     if isinstance(statement, ast.Assign) and statement.value is call:
-        return not isinstance(statement.targets[0], ast.Tuple | ast.List)
+        return not isinstance(statement.targets[0], (ast.Tuple, ast.List))
     return not (isinstance(statement, ast.Expr) and statement.value is call)
 
 
@@ -148,7 +148,7 @@ def _operands(node: ast.expr) -> list[ast.expr]:
         if isinstance(node.func, ast.Attribute) and _is_tensor_method(node.func):
             found.insert(0, node.func.value)
     return [
-        each for each in found if not isinstance(each, ast.Constant | ast.UnaryOp | ast.Starred | ast.Slice)
+        each for each in found if not isinstance(each, (ast.Constant, ast.UnaryOp, ast.Starred, ast.Slice))
     ]
 
 
@@ -168,4 +168,4 @@ def _is_reference(node: ast.expr) -> bool:
     is_metadata = any(
         isinstance(n, ast.Attribute) and n.attr in ("shape", "dtype", "device") for n in ast.walk(node)
     )
-    return isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and not is_metadata
+    return isinstance(node, (ast.Name, ast.Attribute, ast.Subscript)) and not is_metadata

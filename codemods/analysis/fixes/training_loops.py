@@ -38,7 +38,7 @@ def _detach(stale: StaleGraph, loop: Loop) -> Cure | None:
     if not stale.is_carried:
         return cures.Detach(loop.spot.module, places, statement, after=False)
     last = statement.body[-1]
-    if isinstance(last, ast.Break | ast.Continue | ast.Return):
+    if isinstance(last, (ast.Break, ast.Continue, ast.Return)):
         return None
     return cures.Detach(
         loop.spot.module, places, _last_backward_branch(stale.backward, loop) or last, after=True

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from autograd_fix import facts
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.outline import Mark
+from autograd_fix.analysis.index.syntax import Located
 
 if TYPE_CHECKING:
     from autograd_fix.analysis.index.source_files import FunctionNode, Module
@@ -48,7 +49,7 @@ class Effects:
             if value is not None and _has_graph(value, inputs):
                 if self._changes_self(statement):
                     return True
-                if isinstance(statement, ast.Assign | ast.AugAssign):
+                if isinstance(statement, (ast.Assign, ast.AugAssign)):
                     inputs |= {syntax.root_name(target) or "" for target in syntax.targets(statement)}
         return False
 
@@ -57,7 +58,9 @@ class Effects:
         """Whether a constructor keeps something that it has computed from a parameter or with a layer."""
         learnt = {"weight", "bias"}
         for statement in self._statements:
-            if not isinstance(statement, ast.Assign) or not isinstance(statement.value, ast.Call | ast.BinOp):
+            if not isinstance(statement, ast.Assign) or not isinstance(
+                statement.value, (ast.Call, ast.BinOp)
+            ):
                 continue
             value, text = statement.value, self._module.text_of(statement)
             if syntax.last_name(value)[:1].isupper():
@@ -75,7 +78,7 @@ class Effects:
         return {
             syntax.last_name(target)
             for each in assignments
-            if not isinstance(each.value, ast.Constant | ast.BinOp)
+            if not isinstance(each.value, (ast.Constant, ast.BinOp))
             for target in syntax.targets(each)
         }
 
@@ -127,7 +130,7 @@ class Effects:
             return (is_change and syntax.root_name(call) == "self") or outline.has(statement, Mark.UPDATE)
         if isinstance(statement, ast.Delete):
             return any(syntax.root_name(each) == "self" for each in statement.targets)
-        if not isinstance(statement, ast.Assign | ast.AugAssign):
+        if not isinstance(statement, (ast.Assign, ast.AugAssign)):
             return False
         is_setting = isinstance(statement.value, ast.Constant) and statement.value.value is not None
         return not is_setting and any(syntax.root_name(each) == "self" for each in syntax.targets(statement))
@@ -136,7 +139,7 @@ class Effects:
 def _has_graph(node: ast.AST, inputs: set[str]) -> bool:
     if isinstance(node, ast.Name):
         return node.id in inputs
-    if isinstance(node, ast.Attribute | ast.Call) and syntax.last_name(node) in (
+    if isinstance(node, (ast.Attribute, ast.Call)) and syntax.last_name(node) in (
         *_CUTS_THE_GRAPH,
         *syntax.METADATA,
     ):
@@ -162,6 +165,11 @@ def _computes_with(node: ast.AST, name: str) -> bool:
             and node.attr not in syntax.METADATA
             and _computes_with(node.value, name)
         )
-    if isinstance(node, ast.Name | ast.Attribute) and syntax.last_name(node) == name:
+    if isinstance(node, (ast.Name, ast.Attribute)) and syntax.last_name(node) == name:
         return True
     return any(_computes_with(inner, name) for inner in ast.iter_child_nodes(node))
+
+
+def only_sets_weights(module: Module, code: Located) -> bool:
+    """Whether code that visits a model's layers leaves their structure and their switches alone."""
+    return not any(word in module.text_of(code) for word in ("hook", "inplace", "setattr", "requires_grad"))

@@ -42,7 +42,7 @@ def has_its_twin_beside_it(module: Module, node: Located) -> bool:
     other = branch.orelse if around[-1].block is branch.body else branch.body
     twin = _out_of_place(around[-1].statement)
     return twin is not None and any(
-        twin in ast.unparse(each) for each in other if isinstance(each, ast.Assign | ast.Return)
+        twin in ast.unparse(each) for each in other if isinstance(each, (ast.Assign, ast.Return))
     )
 
 

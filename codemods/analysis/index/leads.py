@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from autograd_fix.analysis import limits
+from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.outline import TOKENS, Mark
 from autograd_fix.analysis.index.source_files import Module, Unit
 from autograd_fix.analysis.index.syntax import Located
@@ -30,19 +31,30 @@ class Leads:
         self._program, self._marks = program, marks
         self._has_token: dict[Path, bool] = {}
         self._imported_names: dict[Path, set[str]] | None = None
-        self._units: WeakKeyDictionary[Module, list[int]] = WeakKeyDictionary()
+        self._units: WeakKeyDictionary[Module, tuple[list[int], list[int]]] = WeakKeyDictionary()
 
     def units(self, module: Module) -> list[Unit]:
         return [module.unit_at(line) for line in self._lines(module)]
 
     def importing_units(self, module: Module) -> list[Unit]:
         """Those that lead there by a call into another file."""
-        return list(_callers(module, self._names_by_importer().get(module.path, set())))
+        return _units_at(module, _calls(module, self._names_by_importer().get(module.path, set())))
 
     def includes(self, module: Module, node: Located) -> bool:
         """Whether the function around this node leads there."""
         unit = module.unit_at(node.lineno)
         return (unit.line if unit.function else 0) in self._lines(module)
+
+    def may_follow(self, module: Module, statement: ast.stmt) -> bool:
+        """Whether something that leads there may run in or after this statement, before its function
+        returns."""
+        lines = self._leading_lines(module)
+        if not lines:
+            return False
+        unit = module.unit_at(statement.lineno)
+        around = (each.statement for each in module.around(statement))
+        first = next((each for each in around if isinstance(each, syntax.LOOPS)), statement).lineno
+        return any(line >= first and module.unit_at(line) == unit for line in lines)
 
     def may_be_in(self, path: Path) -> bool:
         """Without parsing the file."""
@@ -59,11 +71,21 @@ class Leads:
         self._units.clear()
 
     def _lines(self, module: Module) -> list[int]:
+        """Where the functions that lead there begin. 0 is the top level."""
+        return self._found(module)[0]
+
+    def _leading_lines(self, module: Module) -> list[int]:
+        return self._found(module)[1]
+
+    def _found(self, module: Module) -> tuple[list[int], list[int]]:
         if module not in self._units:
-            found = _with_their_callers(
+            lines = _with_their_callers(
                 module, self._marks, self._names_by_importer().get(module.path, set())
             )
-            self._units[module] = [unit.line if unit.function else 0 for unit in found]
+            self._units[module] = (
+                [unit.line if unit.function else 0 for unit in _units_at(module, lines)],
+                lines,
+            )
         return self._units[module]
 
     def _has_own(self, path: Path) -> bool:
@@ -94,7 +116,7 @@ class Leads:
         module = program.context(path) if program.imports.importers(path) else None
         if module is None:
             return
-        for unit in _with_their_callers(module, self._marks[:1], names):
+        for unit in _units_at(module, _with_their_callers(module, self._marks[:1], names)):
             if unit.function is not None:
                 top, called = (unit.classes[0] if unit.classes else unit.function).name, _called_as(unit)
                 call = re.compile(rf"{re.escape(called)}\((?<!\w{re.escape(called.lstrip('.'))}\()")
@@ -110,23 +132,29 @@ def _called_as(unit: Unit) -> str:
     return unit.classes[-1].name if unit.function.name in _CALLED_ON_THE_OBJECT else f".{unit.function.name}"
 
 
-def _with_their_callers(module: Module, marks: tuple[Mark, ...], imported: set[str]) -> list[Unit]:
-    found = dict.fromkeys(module.outline.units(*marks))
-    names = imported | {_called_as(unit) for unit in found if unit.function}
+def _units_at(module: Module, lines: list[int]) -> list[Unit]:
+    return list(dict.fromkeys(map(module.unit_at, lines)))
+
+
+def _with_their_callers(module: Module, marks: tuple[Mark, ...], imported: set[str]) -> list[int]:
+    """The lines with such a mark, and those that call a function with one, directly or not."""
+    found = module.outline.lines(*marks)
     searched: set[str] = set()
-    while names := names - searched:
+    while (
+        names := (imported | {_called_as(unit) for unit in _units_at(module, found) if unit.function})
+        - searched
+    ):
         searched |= names
-        found |= _callers(module, names)
-        names = {_called_as(unit) for unit in found if unit.function}
-    return list(found)
+        found += _calls(module, names)
+    return found
 
 
-def _callers(module: Module, names: set[str]) -> dict[Unit, None]:
-    found: dict[Unit, None] = {}
+def _calls(module: Module, names: set[str]) -> list[int]:
+    found = []
     for name in sorted(names):
         for match, around in module.matches(re.compile(re.escape(f"{name}("))):
             before = module.code[max(0, match.start() - 4) : match.start()]
             is_whole = name[0] == "." or not (before[-1:].isalnum() or before.endswith(("_", "def ")))
             if is_whole and not isinstance(around[-1].statement, ast.ClassDef):
-                found[module.unit_at(around[-1].statement.lineno)] = None
+                found.append(around[-1].statement.lineno)
     return found

@@ -75,12 +75,15 @@ class Outline:
         found = self._marks[bisect_right(self._lines, first - 1) : bisect_right(self._lines, last)]
         return any(mark in marks for _, mark in found)
 
+    def lines(self, *marks: Mark) -> list[int]:
+        return [line for line, mark in self._marks if mark in marks]
+
     def units(self, *marks: Mark) -> list[Unit]:
-        return list(dict.fromkeys(self._module.unit_at(line) for line, mark in self._marks if mark in marks))
+        return list(dict.fromkeys(map(self._module.unit_at, self.lines(*marks))))
 
     def _marks_of(self, statement: ast.stmt, around: list[syntax.Position]) -> Iterator[tuple[int, Mark]]:
         unit = self._module.unit_at(statement.lineno)
-        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
+        if isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef)):
             nodes = [
                 statement.args,
                 *(node for default in statement.args.defaults for node in ast.walk(default)),
@@ -109,7 +112,7 @@ class Outline:
                 yield line, Mark.UPDATE
 
     def _may_assign_in_place(self, statement: ast.stmt, unit: Unit) -> bool:
-        if not isinstance(statement, ast.Assign | ast.AugAssign):
+        if not isinstance(statement, (ast.Assign, ast.AugAssign)):
             return False
         if unit not in self._plain:
             self._plain[unit] = PlainLocals(unit.function)
@@ -202,5 +205,5 @@ def _mentions_a_parameter(unit: Unit, backward: ast.stmt) -> bool:
 
 def _may_turn_on(value: ast.expr | None) -> bool:
     """`True`, or a field of the settings. A switch that is only handed on is judged where it is set."""
-    is_field = isinstance(value, ast.Attribute | ast.Subscript) and syntax.dotted(value.value) != "self"
+    is_field = isinstance(value, (ast.Attribute, ast.Subscript)) and syntax.dotted(value.value) != "self"
     return is_field or syntax.is_true(value)

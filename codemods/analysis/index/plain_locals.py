@@ -51,7 +51,7 @@ class PlainLocals:
         if isinstance(node, ast.IfExp):
             return all(_is_none(arm) or self.is_container(arm, seen) for arm in (node.body, node.orelse))
         if isinstance(node, ast.BinOp):
-            return isinstance(node.op, ast.Add | ast.Mult) and isinstance(node.left, _DISPLAYS)
+            return isinstance(node.op, (ast.Add, ast.Mult)) and isinstance(node.left, _DISPLAYS)
         is_call = isinstance(node, ast.Call) and syntax.last_name(node) in _CONTAINERS
         return is_call or isinstance(node, _DISPLAYS) or syntax.is_text(node)
 
@@ -76,7 +76,7 @@ class PlainLocals:
             return syntax.last_name(node) in _NUMBERS or (
                 syntax.last_name(node) == "size" and bool(node.args)
             )
-        return isinstance(node, ast.Constant) and isinstance(node.value, int | float)
+        return isinstance(node, ast.Constant) and isinstance(node.value, (int, float))
 
     def _bind(self, name: str, value: ast.expr) -> None:
         self._values.setdefault(name, []).append(value)
@@ -86,13 +86,13 @@ class PlainLocals:
         if isinstance(statement, ast.AugAssign):
             if isinstance(statement.target, ast.Name):
                 self._operands.setdefault(statement.target.id, []).append(statement.value)
-        elif isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value is not None:
+        elif isinstance(statement, (ast.Assign, ast.AnnAssign)) and statement.value is not None:
             for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
                 if isinstance(target, ast.Name):
                     self._bind(target.id, statement.value)
-                elif isinstance(target, ast.Tuple | ast.List):
+                elif isinstance(target, (ast.Tuple, ast.List)):
                     unknown.append(target)
-        elif isinstance(statement, ast.For | ast.AsyncFor):
+        elif isinstance(statement, (ast.For, ast.AsyncFor)):
             target, method = statement.target, syntax.last_name(statement.iter)
             key = (
                 target.elts[0]
@@ -108,11 +108,11 @@ class PlainLocals:
                 for each in getattr(target, "elts", [target])
                 if each is not key or not isinstance(key, ast.Name)
             ]
-        elif isinstance(statement, ast.With | ast.AsyncWith):
+        elif isinstance(statement, (ast.With, ast.AsyncWith)):
             unknown += filter(None, (item.optional_vars for item in statement.items))
-        elif isinstance(statement, ast.Global | ast.Nonlocal):
+        elif isinstance(statement, (ast.Global, ast.Nonlocal)):
             unknown += (ast.Name(name, ast.Store()) for name in statement.names)
-        elif isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
+        elif isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef)):
             # Its own variables may hide ours, and its writes count for the function around it.
             unknown += (ast.Name(each.arg, ast.Store()) for each, _ in syntax.parameters(statement.args))
             for inner in syntax.own_statements(statement.body):

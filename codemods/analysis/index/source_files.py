@@ -93,11 +93,11 @@ class Module:
             self._units += self._units_in(statement, ())
         elif isinstance(statement, ast.ImportFrom) and statement.names[0].name == "*":
             self.star_imports.append(statement)
-        elif isinstance(statement, ast.Import | ast.ImportFrom):
+        elif isinstance(statement, (ast.Import, ast.ImportFrom)):
             names = [alias.asname or alias.name.partition(".")[0] for alias in statement.names]
         elif isinstance(statement, ast.Assign):
             names = [name for target in statement.targets for name in syntax.stored_names(target)]
-        elif isinstance(statement, ast.AnnAssign | ast.AugAssign | ast.For):
+        elif isinstance(statement, (ast.AnnAssign, ast.AugAssign, ast.For)):
             names = list(syntax.stored_names(statement.target))
         for name in names:
             self.bindings.setdefault(name, []).append(statement)
@@ -163,7 +163,7 @@ class Module:
     @cached_property
     def uses_torch(self) -> bool:
         if any(
-            isinstance(around[-1].statement, ast.Import | ast.ImportFrom)
+            isinstance(around[-1].statement, (ast.Import, ast.ImportFrom))
             for _, around in self.matches(_TORCH_IMPORT)
         ):
             return True
@@ -220,7 +220,7 @@ class Module:
                     node for each in statements if isinstance(each, ast.If) for node in ast.walk(each.test)
                 )
                 found.update(
-                    syntax.last_name(node) for node in tests if isinstance(node, ast.Name | ast.Attribute)
+                    syntax.last_name(node) for node in tests if isinstance(node, (ast.Name, ast.Attribute))
                 )
         return frozenset(name for name in found if facts.layer(name))
 

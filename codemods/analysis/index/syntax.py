@@ -39,7 +39,7 @@ def blocks(statement: ast.stmt) -> Iterator[list[ast.stmt]]:
 def heads(statement: ast.stmt) -> list[ast.AST]:
     """Its own parts, without the statements that it holds."""
     children = ast.iter_child_nodes(statement)
-    return [node for node in children if not isinstance(node, ast.stmt | ast.ExceptHandler)]
+    return [node for node in children if not isinstance(node, (ast.stmt, ast.ExceptHandler))]
 
 
 def own_statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
@@ -96,7 +96,7 @@ def last_name(node: ast.expr) -> str:
 
 def root_name(node: ast.expr) -> str | None:
     """`a` of `a.b[0].c()`."""
-    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
+    while isinstance(node, (ast.Attribute, ast.Subscript, ast.Call)):
         node = node.func if isinstance(node, ast.Call) else node.value
     return node.id if isinstance(node, ast.Name) else None
 
@@ -127,7 +127,7 @@ def stored_names(node: ast.AST) -> set[str]:
 def is_repeatable(node: ast.expr) -> bool:
     """Whether evaluating it twice, or a little later, gives the same thing and has no effect."""
     for inner in ast.walk(node):
-        if isinstance(inner, ast.NamedExpr | ast.Await | ast.Yield | ast.YieldFrom):
+        if isinstance(inner, (ast.NamedExpr, ast.Await, ast.Yield, ast.YieldFrom)):
             return False
         if isinstance(inner, ast.Call) and last_name(inner) not in ("len", "size", "dim", "arange", "slice"):
             return False
@@ -167,7 +167,7 @@ def is_kernel(node: ast.AST) -> bool:
 
 def is_text(node: ast.expr) -> bool:
     return isinstance(node, ast.JoinedStr) or (
-        isinstance(node, ast.Constant) and isinstance(node.value, str | bytes)
+        isinstance(node, ast.Constant) and isinstance(node.value, (str, bytes))
     )
 
 
@@ -175,7 +175,7 @@ def targets(statement: ast.Assign | ast.AugAssign) -> Iterator[ast.expr]:
     """The names, attributes and items that it assigns to."""
     pending = list(statement.targets) if isinstance(statement, ast.Assign) else [statement.target]
     for target in pending:
-        if isinstance(target, ast.Tuple | ast.List):
+        if isinstance(target, (ast.Tuple, ast.List)):
             pending += target.elts
         else:
             yield target

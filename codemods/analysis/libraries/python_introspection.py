@@ -151,7 +151,7 @@ def _is_a(m: Machine, value: Value, wanted: Value) -> Guard:
                 value.base.tensor_when, holds if is_tensor_type else m.guards.negate(holds)
             )
         return holds
-    if isinstance(value, Items | Table) and (name in _CONTAINER_TYPES or is_tensor_type):
+    if isinstance(value, (Items, Table)) and (name in _CONTAINER_TYPES or is_tensor_type):
         return int(name == ("dict" if isinstance(value, Table) else value.type_name))
     if isinstance(value, Instance) and not value.is_root and len(options(wanted)) == 1:
         if isinstance(wanted, Class):
@@ -163,7 +163,7 @@ def _is_a(m: Machine, value: Value, wanted: Value) -> Guard:
             return int(
                 type(value.value).__name__ == name or (name == "int" and isinstance(value.value, bool))
             )
-        if not isinstance(value, Scalar | Const | Instance) or (is_tensor_type and isinstance(value, Scalar)):
+        if not isinstance(value, (Scalar, Const, Instance)) or (is_tensor_type and isinstance(value, Scalar)):
             return NEVER
     return m.paths.decide(key, (value, wanted))
 

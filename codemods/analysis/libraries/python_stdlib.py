@@ -144,5 +144,5 @@ def _copied(m: Machine, value: Value, at: Located, copies: dict[Value, Value]) -
     elif isinstance(holder, Instance):
         holder.attributes = {name: _copied(m, item, at, copies) for name, item in holder.attributes.items()}
         children = None if holder.children is None else _copied(m, holder.children, at, copies)
-        holder.children = children if isinstance(children, Items | Table) else None
+        holder.children = children if isinstance(children, (Items, Table)) else None
     return holder

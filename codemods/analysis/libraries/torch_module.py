@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+from autograd_fix.analysis.index import effects
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.libraries import torch_parameters
 from autograd_fix.analysis.python import (
@@ -186,7 +187,7 @@ def _by_name(m: Machine, instance: Instance, at: Located) -> Table:
     for child in m.paths.visit(iterations(m, children_in_order(m, instance, at), at).items):
         containers.put_value(m, table, Scalar(), child)
     for name, value in instance.attributes.items() if instance.children is None else ():
-        if value.watched or any(isinstance(option, Instance | Data) for option in options(value)):
+        if value.watched or any(isinstance(option, (Instance, Data)) for option in options(value)):
             table.put(name, value)
     return table
 
@@ -208,9 +209,15 @@ def _get_submodule(m: Machine, instance: Instance, arguments: Arguments, at: Loc
 
 @method("apply")
 def _apply(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
-    if arguments.values and m.plan.follows_models:
+    function = arguments.get(0, "fn")
+    is_plain = (
+        isinstance(function, Function)
+        and not m.tape.backwards
+        and effects.only_sets_weights(function.module, function.node)
+    )
+    if function is not None and m.plan.follows_models and not is_plain:
         for module in list(torch_parameters.modules(m, instance)):
-            m.call(arguments.values[0], Arguments([module]), at)
+            m.call(function, Arguments([module]), at)
     return instance
 
 

@@ -85,7 +85,7 @@ class Scheduler(registry.Native):
 def _of_another_library(m: Machine, name: str, arguments: Arguments, at: Located) -> Value | None:
     """Any class that is built on parameters is taken for an optimizer."""
     first = arguments.get(0, "params")
-    if not name.rpartition(".")[2][:1].isupper() or first is None or isinstance(first, Instance | Data):
+    if not name.rpartition(".")[2][:1].isupper() or first is None or isinstance(first, (Instance, Data)):
         return None
     is_optimizer = any(data.base.is_parameter for _, data in tensors_inside(m, [first]))
     return registry.instantiate(m, OPTIMIZER, arguments, at) if is_optimizer else None

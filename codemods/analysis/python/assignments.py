@@ -62,7 +62,7 @@ def locate(m: Machine, node: ast.expr) -> Place:
     if isinstance(node, ast.Name):
         put = (lambda value: names.store(m, node.id, value)) if names.can_rebind(m, node.id) else None
         return Place(node, names.load(m, node.id), put)
-    if not isinstance(node, ast.Attribute | ast.Subscript):
+    if not isinstance(node, (ast.Attribute, ast.Subscript)):
         return Place(node, m.evaluate(node))
     owner = locate(m, node.value)
     holders = options(owner.value)
@@ -92,7 +92,7 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
         set_attribute(m, m.evaluate(target.value), target, value)
     elif isinstance(target, ast.Subscript):
         _set_item(m, locate(m, target.value), m.evaluate(target.slice), target, value)
-    elif isinstance(target, ast.Tuple | ast.List):
+    elif isinstance(target, (ast.Tuple, ast.List)):
         _assign_several(m, target, value)
 
 
@@ -245,7 +245,7 @@ def _write_item(
         write.obstacle = NO_NAME
     elif not is_alone:
         write.obstacle = SHARED_STATEMENT
-    if isinstance(statement, ast.Assign | ast.AugAssign):
+    if isinstance(statement, (ast.Assign, ast.AugAssign)):
         reads_target = reads_target or syntax.uses_value_of(statement.value, holder.node)
         if reads_target and isinstance(statement, ast.AugAssign) and not syntax.is_repeatable(node):
             write.obstacle = write.obstacle or SIDE_EFFECT
@@ -311,7 +311,7 @@ def _augment(m: Machine, statement: ast.AugAssign, place: Place, target: Value, 
     op = facts.op(name)
     arguments = Arguments([target, value], nodes={0: statement.target, 1: statement.value})
     is_container = all(
-        isinstance(option, Items | Table) or indexing.is_text(option) for option in options(value)
+        isinstance(option, (Items, Table)) or indexing.is_text(option) for option in options(value)
     )
     if isinstance(target, Data) and is_container:
         target.show(Kind.CONTAINER)
@@ -321,7 +321,7 @@ def _augment(m: Machine, statement: ast.AugAssign, place: Place, target: Value, 
         or op is None
         or not op.writes
     ):
-        is_plain = isinstance(target, Scalar | Const) or (
+        is_plain = isinstance(target, (Scalar, Const)) or (
             isinstance(target, Data) and target.kind is Kind.NUMBER
         )
         m.sites.note_kind(statement, Kind.NUMBER if is_plain else Kind.CONTAINER)
@@ -329,7 +329,7 @@ def _augment(m: Machine, statement: ast.AugAssign, place: Place, target: Value, 
     call = op_calls.prepare(m, name, op, arguments, statement)
     write = op_calls.write_of(m, call, How.AUGMENTED)
     write.arithmetic = not isinstance(
-        statement.op, ast.Add | ast.Sub | ast.Mult | ast.BitOr | ast.BitAnd | ast.BitXor
+        statement.op, (ast.Add, ast.Sub, ast.Mult, ast.BitOr, ast.BitAnd, ast.BitXor)
     )
     write.arithmetic |= _shows_arithmetic(statement, value)
     if not isinstance(statement.target, ast.Name) and (
@@ -350,7 +350,7 @@ def _shows_arithmetic(statement: ast.AugAssign, value: Value) -> bool:
         return any(isinstance(number, float) for number in numbers) or isinstance(
             statement.value, ast.Compare
         )
-    return any(isinstance(number, int | float) for number in numbers)
+    return any(isinstance(number, (int, float)) for number in numbers)
 
 
 def _augment_other(m: Machine, statement: ast.AugAssign, arguments: Arguments) -> Value:
@@ -401,5 +401,5 @@ def _is_spelt_out(write: Write) -> bool:
     if write.flag.module is not write.spot.module or write.uncertain:
         return False
     statement = write.flag.module.around(write.flag.node)[-1].statement
-    call = statement.value if isinstance(statement, ast.Assign | ast.Expr) else None
+    call = statement.value if isinstance(statement, (ast.Assign, ast.Expr)) else None
     return isinstance(call, ast.Call) and write.flag.node in (*call.args, *(k.value for k in call.keywords))

@@ -52,7 +52,7 @@ def evaluate_call(m: Machine, node: ast.Call) -> Value:
     if not isinstance(func, ast.Attribute):
         return call(m, m.evaluate(func), _arguments(m, node), node)
     owner = m.evaluate(func.value)
-    if not isinstance(owner, Data | Choice | Items | Table | Scalar | Const):
+    if not isinstance(owner, (Data, Choice, Items, Table, Scalar, Const)):
         callee = attribute(m, owner, func.attr, func)
         if m.mode.constructing and isinstance(callee, External):
             name = registry.native_name(callee.name)
@@ -125,9 +125,9 @@ def _spread_keywords(m: Machine, arguments: Arguments, value: Value, at: Located
 def _call_method(m: Machine, receiver: Value, name: str, arguments: Arguments, at: Located) -> Value:
     if isinstance(receiver, Data):
         return objects.call(m, receiver, name, arguments, at)
-    if isinstance(receiver, Items | Table):
+    if isinstance(receiver, (Items, Table)):
         return containers.call_method(m, receiver, name, arguments, at)
-    if isinstance(receiver, Scalar | Const):
+    if isinstance(receiver, (Scalar, Const)):
         unresolved.look_at(m, arguments.everything(), at)
         if name in ("append", "extend"):
             unresolved.call_escaping(m, arguments, at)
@@ -221,7 +221,7 @@ def _call_in_mode(m: Machine, mode: Mode, arguments: Arguments, at: Located) -> 
 def attribute(m: Machine, owner: Value, name: str, at: Located) -> Value:
     if isinstance(owner, Instance):
         return classes.attribute(m, owner, name, at)
-    if isinstance(owner, External | Namespace):
+    if isinstance(owner, (External, Namespace)):
         return names.member(m, owner, name)
     if isinstance(owner, Data):
         return objects.attribute(m, owner, name, at)
@@ -233,7 +233,7 @@ def attribute(m: Machine, owner: Value, name: str, at: Located) -> Value:
         return _of_super(m, owner, name, at)
     if isinstance(owner, Items) and name in owner.fields:
         return owner.entries[owner.fields.index(name)][1]
-    if isinstance(owner, Items | Table):
+    if isinstance(owner, (Items, Table)):
         return Method(owner, name)
     if isinstance(owner, Partial) and name in ("func", "keywords"):
         return owner.function if name == "func" else m.table(owner.arguments.keywords)

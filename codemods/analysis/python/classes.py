@@ -28,7 +28,7 @@ def member(m: Machine, owner: Value, found: tuple[Class, ast.stmt], at: Located)
     cls, statement = found
     if isinstance(statement, ast.ClassDef):
         return definition(m, cls.module, statement)
-    if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value is not None:
+    if isinstance(statement, (ast.Assign, ast.AnnAssign)) and statement.value is not None:
         is_alias = isinstance(statement.value, ast.Name) and statement.value.id in lineage.definitions(cls)
         other = (
             lineage.definitions(cls)[statement.value.id]
@@ -78,7 +78,7 @@ def build(m: Machine, instance: Instance) -> None:
     (arguments, spot), instance.pending = instance.pending, None
     native, assigned = registry.behaviour(instance.native), dict(instance.attributes)
     if not m.budget.covers_calls and (skipped := lineage.method(m, instance.cls, "__init__")):
-        m.stack.note_unfinished(skipped)
+        m.stack.note_exhausted(skipped)
         instance.is_lost = True
         unresolved.give_up(m, arguments)
         return
@@ -197,7 +197,7 @@ def call_instance(m: Machine, instance: Instance, arguments: Arguments, at: Loca
         is_wanted = following.urgency(m, main, arguments.after(instance), key) is not following.Urgency.NONE
         if not is_wanted or not m.budget.covers_calls:
             if is_wanted and main is not None:
-                m.stack.note_unfinished(main)
+                m.stack.note_exhausted(main)
             return unresolved.defer(m, key, arguments.after(instance), at)
         build(m, instance)
     if own is not None:

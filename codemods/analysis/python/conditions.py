@@ -122,7 +122,7 @@ def truth(m: Machine, value: Value, node: Located) -> Guard:
             return holds
         elif isinstance(option, Table):
             return m.guards.decision() if option.entries or option.rest is not None else NEVER
-        elif not isinstance(option, Scalar | Items) and not (
+        elif not isinstance(option, (Scalar, Items)) and not (
             isinstance(option, Instance) and option.children
         ):
             return ALWAYS
@@ -143,7 +143,7 @@ def known(m: Machine, answer: bool, key: object, *about: Value) -> Guard:
 
 def compare(m: Machine, op: ast.cmpop, left: Value, right: Value) -> Guard:
     """A comparison whose result is a Python boolean."""
-    if isinstance(op, ast.NotEq | ast.IsNot | ast.NotIn):
+    if isinstance(op, (ast.NotEq, ast.IsNot, ast.NotIn)):
         positive = (
             ast.Eq() if isinstance(op, ast.NotEq) else ast.Is() if isinstance(op, ast.IsNot) else ast.In()
         )
@@ -183,7 +183,7 @@ def _is_for_later(index: Const, bound: Const) -> bool:
         return False
     return (
         isinstance(index.value, int)
-        and isinstance(bound.value, int | float)
+        and isinstance(bound.value, (int, float))
         and bound.value > index.value + 1
     )
 
@@ -214,5 +214,5 @@ def _contains(m: Machine, container: Value, item: Value) -> Guard:
         if isinstance(item, Const) and isinstance(item.value, str):
             container.show(Kind.CONTAINER)
         return m.guards.decision()
-    size = len(container.entries) if isinstance(container, Items | Table) else 0
+    size = len(container.entries) if isinstance(container, (Items, Table)) else 0
     return m.paths.decide((ast.In, identity(item), id(container), size), (item, container))

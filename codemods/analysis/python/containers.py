@@ -113,7 +113,7 @@ def item_at(m: Machine, items: Items, index: Value, at: Located) -> Value:
     if isinstance(index, Slice):
         return _slice(m, items, index)
     is_long = len(items.entries) > limits.INDEXED_CONSTANTS and not isinstance(index, Const)
-    if is_long and all(isinstance(item, Const | Scalar) for _, item in items.entries):
+    if is_long and all(isinstance(item, (Const, Scalar)) for _, item in items.entries):
         return Scalar()
     found = [(guard, items.entries[number][1]) for guard, number in _picks(m, items, index) if guard]
     if items.rest is not None and not (len(found) == 1 and items.exact and isinstance(index, Const)):
@@ -247,7 +247,7 @@ def value_at(m: Machine, table: Table, key: Value, default: Value | None, at: Lo
             and not m.plan.follows_models
             and not any(each.watched or each.holds_data for each in others)
         ):
-            others = [Scalar() if all(isinstance(each, Const | Scalar) for each in others) else m.lost()]
+            others = [Scalar() if all(isinstance(each, (Const, Scalar)) for each in others) else m.lost()]
         if isinstance(table.rest, Data):
             others.append(views.item(m, table.rest, wanted))
         if default is not None:

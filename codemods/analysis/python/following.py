@@ -135,7 +135,10 @@ def _bears_on_training(m: Machine, function: Function | None, arguments: Argumen
     """
     if m.mode.constructing:
         return m.plan.follows_models and function is not None and _builds_layers(m, function)
-    first, objects = arguments.get(0), _objects_in(m, arguments)
+    first = arguments.get(0)
+    if not (isinstance(first, Instance) and first.is_root) and _is_training_over(m):
+        return False
+    objects = _objects_in(m, arguments)
     if m.mode.recording and any(
         each.is_module and _has_trait(m, each.cls, _keeps_a_graph) for each in objects
     ):
@@ -162,8 +165,22 @@ def _bears_on_training(m: Machine, function: Function | None, arguments: Argumen
     # What trains is handed its models, so an argument that it calls may be one.
     called = function.effects.called_variables
     if receiver is not None and receiver.is_root and m.mode.recording and _is_in_training(m):
-        return bool(called) or function.effects.only_raises
+        is_used = has_model or not isinstance(m.frame.statement, ast.Expr)
+        return (bool(called) and is_used) or function.effects.only_raises
     return m.mode.recording and bool(called) and (has_model or (called != {"self"} and _is_in_training(m)))
+
+
+def _is_training_over(m: Machine) -> bool:
+    """Whether no backward can follow, so that a call can spoil none."""
+    if not m.tape.backwards or m.plan.follows_hooks:
+        return False
+    training, frame = m.context.program.training, m.frame
+    while True:
+        if frame.statement is not None and training.may_follow(frame.module, frame.statement):
+            return False
+        if frame.called_at is None:
+            return True
+        frame = frame.called_at.frame
 
 
 def _is_in_training(m: Machine) -> bool:
@@ -227,7 +244,7 @@ def _constructors(m: Machine, cls: Class) -> list[Function]:
 def _classes_called(m: Machine, function: Function) -> Iterator[Class]:
     for name in function.effects.called_names:
         statements = function.module.bindings.get(name, ())
-        if name[0].isupper() and all(isinstance(each, ast.ClassDef | ast.ImportFrom) for each in statements):
+        if name[0].isupper() and all(isinstance(each, (ast.ClassDef, ast.ImportFrom)) for each in statements):
             value = names.global_value(m, function.module, name)
             if isinstance(value, Class):
                 yield value

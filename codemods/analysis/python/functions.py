@@ -53,7 +53,7 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
         if urgency is following.Urgency.NONE:
             return unresolved.defer(m, key, arguments, at)
         if not m.budget.covers_calls and urgency is not following.Urgency.TRAINS:
-            m.stack.note_unfinished(function)
+            m.stack.note_exhausted(function)
             if urgency is following.Urgency.WATCHED:
                 return unresolved.give_up(m, arguments)
             return unresolved.defer(m, key, arguments, at)
@@ -189,7 +189,7 @@ def unknown_argument(m: Machine, function: Function, parameter: ast.arg, default
     usual = None if default is None else default_of(m, function, parameter, default)
     if isinstance(usual, Flag):
         return _either(m, usual, Scalar())
-    is_plain = isinstance(usual, Const | Scalar) and usual is not NONE
+    is_plain = isinstance(usual, (Const, Scalar)) and usual is not NONE
     if type(usual) is Const and isinstance(usual.value, str) and kind is not Kind.TENSOR:
         return as_setting(usual)
     if kind is Kind.NUMBER or (is_plain and kind is not Kind.TENSOR):

@@ -62,7 +62,7 @@ def item(m: Machine, owner: Value, index: Value, node: ast.Subscript) -> Value:
         return m.each(index, lambda key: containers.value_at(m, owner, key, None, node))
     if isinstance(owner, Instance):
         return _of_instance(m, owner, index, node)
-    return Scalar() if isinstance(owner, Scalar | Const) else m.fresh(origin=Origin.STATE)
+    return Scalar() if isinstance(owner, (Scalar, Const)) else m.fresh(origin=Origin.STATE)
 
 
 def _of_instance(m: Machine, owner: Instance, index: Value, node: ast.Subscript) -> Value:

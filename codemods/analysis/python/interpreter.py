@@ -59,7 +59,7 @@ class Interpreter(Machine):
             if isinstance(frame.first_argument, Instance) and self.mode.constructing:
                 frame.first_argument.is_lost = True
             frame.is_abandoned = True
-            self.stack.note_unfinished(frame)
+            self.stack.note_exhausted(frame)
             with self.paths.only(frame.live):
                 unresolved.give_up(self, Arguments(list(frame.variables.values())))
         frame.returns.append((self.paths.stop(), self.remembered(frame, self.lost)))

@@ -17,7 +17,7 @@ from autograd_fix.analysis.state import views
 from autograd_fix.analysis.state.frames import Loop
 from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard, Unknown
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.references import lose_track
+from autograd_fix.analysis.state.references import lose_track, read_all
 from autograd_fix.analysis.state.tensors import Data
 from autograd_fix.analysis.state.values import MISSING, Const, Index, Instance, Items, Scalar, Table, Value
 
@@ -70,7 +70,7 @@ def _iterations_of(m: Machine, value: Value, node: Located) -> Iterations:
         )
     if isinstance(value, Counting):
         return Iterations([(guard, Index(value.first + i)) for i, guard in enumerate(guards)], False)
-    is_plain = isinstance(value, Scalar | Const)
+    is_plain = isinstance(value, (Scalar, Const))
     return Iterations([(guard, Scalar() if is_plain else m.fresh()) for guard in guards], False)
 
 
@@ -139,7 +139,7 @@ def run_loop(m: Machine, node: Located, found: Iterations, body: Callable[[Value
     loop = Loop(m.spot(node), m.tape.tick(), m.tape.clock, not found.exact, len(found.items), last)
     if m.plan.trains:
         m.paths.assume(last)  # a fault that needs one pass over the data to be shorter is not shown
-    ended, events = NEVER, _count_events(m)
+    ended, events, spent = NEVER, _count_events(m), m.budget.spent
 
     def iterate(item: Value) -> None:
         nonlocal ended
@@ -150,7 +150,7 @@ def run_loop(m: Machine, node: Located, found: Iterations, body: Callable[[Value
     m.stack.loops.append(loop)
     for number, (guard, item) in enumerate(_with_a_third_iteration(m, found, loop)):
         if number > 2 and m.budget.is_spent:
-            m.stack.note_unfinished(m.frame)
+            m.stack.note_exhausted(m.frame)
             lose_track(m, item)
             continue
         if (
@@ -163,6 +163,10 @@ def run_loop(m: Machine, node: Located, found: Iterations, body: Callable[[Value
             and not _precedes_a_write(m, node)
         ):
             break  # a second iteration like the first has nothing to meet
+        if number and not found.exact and _has_trained_at_length(m, loop, spent):
+            m.stack.note_unfinished(m.frame)
+            read_all(m, m.frame.variables.values(), node)  # as the next iteration may
+            break
         entering = m.paths.branch(guard)
         left = m.guards.either(m.paths.run(entering, partial(iterate, item)), loop.continued)
         if left != entering:
@@ -173,6 +177,22 @@ def run_loop(m: Machine, node: Located, found: Iterations, body: Callable[[Value
     return loop.broken
 
 
+def _has_trained_at_length(m: Machine, loop: Loop, spent: int) -> bool:
+    """A loop over epochs that is too costly to repeat, and whose inner loop has already met itself.
+
+    With a write that could be rewritten it goes on, as the next iteration may read the old tensor.
+    """
+    if m.budget.spent - spent < limits.EPOCH_WORK:
+        return False
+    backwards = [each.spot.node for each in m.tape.backwards if each.time > loop.start]
+    writes = (
+        each for each in m.tape.writes if each.time > loop.start and not (each.intended or each.on_state)
+    )
+    return len(set(backwards)) < len(backwards) and not any(
+        each.level and each.target.base.born < loop.start and not each.uncertain for each in writes
+    )
+
+
 def _count_events(m: Machine) -> int:
     return len(m.tape.backwards) + len(m.tape.steps) + len(m.tape.writes) + m.tape.stores
 
@@ -181,7 +201,7 @@ def _is_anonymous(item: Value) -> bool:
     """It stands for any item, and is not a particular layer, parameter or loss."""
     if isinstance(item, Items):
         return all(_is_anonymous(part) for _, part in item.entries)
-    return isinstance(item, Scalar | Const) or (
+    return isinstance(item, (Scalar, Const)) or (
         isinstance(item, Data) and not item.nodes and not item.watched
     )
 
@@ -222,7 +242,7 @@ def _unpack(m: Machine, value: Value, count: int, node: Located) -> list[Value]:
         return [views.iterated(m, value, value.base, index, node) for index in range(count)]
     if isinstance(value, Const) and value.value is None and not value.is_setting:
         return []
-    return [Scalar() if isinstance(value, Scalar | Const | Table) else m.fresh() for _ in range(count)]
+    return [Scalar() if isinstance(value, (Scalar, Const, Table)) else m.fresh() for _ in range(count)]
 
 
 def any_item(m: Machine, iterable: Value, node: Located) -> Value:

@@ -89,7 +89,7 @@ def global_value(m: Machine, module: Module, name: str) -> Value | None:
     frame.variables[name] = m.fresh(origin=Origin.STATE)  # what a cycle of imports comes back to
     value = _evaluate_global(m, frame, name)
     del frame.variables[name]
-    if isinstance(value, External | Namespace | Class | Function):
+    if isinstance(value, (External, Namespace, Class, Function)):
         m.context.names[module, name] = value
     elif value is not None:
         frame.variables[name] = value
@@ -101,9 +101,9 @@ def _evaluate_global(m: Machine, frame: Frame, name: str) -> Value | None:
     statements = module.bindings.get(name)
     if not statements or all(isinstance(statement, ast.AugAssign) for statement in statements):
         return _from_star_imports(m, module, name)
-    imports = [s for s in statements if isinstance(s, ast.Import | ast.ImportFrom)]
+    imports = [s for s in statements if isinstance(s, (ast.Import, ast.ImportFrom))]
     last = statements[-1]
-    if isinstance(last, Definition | ast.ClassDef) and not (imports and last not in module.tree.body):
+    if isinstance(last, (Definition, ast.ClassDef)) and not (imports and last not in module.tree.body):
         return definition(m, module, last)
     is_fallback = last not in module.tree.body and not any(
         name in module.names_in(each) for each in statements if isinstance(each, ast.Assign)
@@ -112,7 +112,7 @@ def _evaluate_global(m: Machine, frame: Frame, name: str) -> Value | None:
         statement = imports[-1] if last in module.tree.body else imports[0]
         return dict(imported(m, module, statement, name))[name]
     first = statements[0]
-    if not isinstance(first, ast.Assign | ast.AnnAssign) or first.value is None:
+    if not isinstance(first, (ast.Assign, ast.AnnAssign)) or first.value is None:
         return m.fresh(origin=Origin.STATE)
     value = _evaluate_in(m, frame, first, first.value)
     if len(statements) > 1 or name in module.rebound_globals:
@@ -121,7 +121,7 @@ def _evaluate_global(m: Machine, frame: Frame, name: str) -> Value | None:
         unknown.storage.is_reassigned = name in module.rebound_globals
         return Scalar() if is_number else unknown
     make_state(m, [value])
-    if isinstance(value, Items | Table) and not value.entries:
+    if isinstance(value, (Items, Table)) and not value.entries:
         value.rest = rest = m.fresh(origin=Origin.STATE)
         rest.storage.is_registry = True
     return as_setting(value)
@@ -137,7 +137,7 @@ def _evaluate_in(m: Machine, frame: Frame, statement: ast.Assign | ast.AnnAssign
 
 def as_setting(value: Value) -> Value:
     """A setting, which users may change from outside."""
-    if not isinstance(value, Const) or isinstance(value, Flag | Index):
+    if not isinstance(value, Const) or isinstance(value, (Flag, Index)):
         return value
     setting = Const(value.value)
     setting.is_setting = True

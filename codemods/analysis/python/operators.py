@@ -48,7 +48,7 @@ _FOLDED: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
 
 def binary(m: Machine, op: ast.operator, arguments: Arguments, at: Located) -> Value:
     left, right = arguments.values
-    if isinstance(left, Const | Scalar) and isinstance(right, Const | Scalar):
+    if isinstance(left, (Const, Scalar)) and isinstance(right, (Const, Scalar)):
         return _fold(m, op, left, right)
     kinds = {type(option) for option in (*options(left), *options(right))}
     if Items in kinds or Table in kinds:
@@ -74,7 +74,7 @@ def binary(m: Machine, op: ast.operator, arguments: Arguments, at: Located) -> V
 
 
 def _is_text(value: Value) -> bool:
-    return isinstance(value, Const) and isinstance(value.value, str | bytes)
+    return isinstance(value, Const) and isinstance(value.value, (str, bytes))
 
 
 def _fold(m: Machine, op: ast.operator, left: Value, right: Value) -> Value:
@@ -172,7 +172,7 @@ def unary(m: Machine, node: ast.UnaryOp) -> Value:
     if isinstance(node.op, ast.Not):
         return Truth(conditions.test(m, node))
     value = m.evaluate(node.operand)
-    if type(value) is Const and isinstance(node.op, ast.USub) and isinstance(value.value, int | float):
+    if type(value) is Const and isinstance(node.op, ast.USub) and isinstance(value.value, (int, float)):
         return Scalar() if value.is_setting else Const(-value.value)
     if not m.tensors(value):
         return Scalar()

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from autograd_fix.analysis.autograd import grad_modes
-from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index import effects, syntax
 from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.index.source_files import Definition
 from autograd_fix.analysis.python import (
@@ -89,7 +89,7 @@ def _only_initialises(m: Machine, loop: ast.For) -> bool:
         return False
     if module.outline.has(loop, Mark.WRITE) and m.plan.is_studied(module, loop):
         return False
-    return not any(word in module.text_of(loop) for word in ("hook", "inplace", "setattr", "requires_grad"))
+    return effects.only_sets_weights(module, loop)
 
 
 def _for(m: Machine, statement: ast.For) -> None:

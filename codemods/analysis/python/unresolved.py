@@ -141,7 +141,7 @@ def _take_flag(m: Machine, callee: Data | None, arguments: Arguments) -> Flag | 
     for value in arguments.everything():
         if isinstance(value, Function) and (value.watched or value.closure is not None) and m.frame.statement:
             _guess_callback(m, value, arguments, m.frame.statement)
-        if value.watched and isinstance(value, Flag | Table):
+        if value.watched and isinstance(value, (Flag, Table)):
             for _, part in inside(m, [value], with_watched=True):
                 if isinstance(part, Flag) and part not in flags[:1]:
                     m.sites.keep_on(part, UNKNOWN_USE)
@@ -270,7 +270,9 @@ def call_escaping(m: Machine, arguments: Arguments, at: Located) -> Value:
     result = _result(
         m,
         None,
-        [] if m.plan.trains and any(isinstance(v, Function | External) for v in arguments.values) else inputs,
+        []
+        if m.plan.trains and any(isinstance(v, (Function, External)) for v in arguments.values)
+        else inputs,
         at,
     )
     if any(data.kind is not Kind.NUMBER for _, data in inputs):

@@ -61,7 +61,7 @@ class FaultRule(Listener):
         fault = self.report(_outside_shared_helper(inner))
         fault.inner = inner
         fault.backward, fault.stale, fault.doubt = stale.backward, stale, stale.doubt
-        if stale.crosses_iterations and self.m.stack.unfinished:
+        if stale.crosses_iterations and self.m.stack.is_exhausted:
             fault.doubt = fault.doubt or Doubt.UNFINISHED
         if isinstance(cause, Write):
             fault.write, fault.saves = cause, list(stale.saves)

@@ -75,11 +75,11 @@ def _held_graphs(m: Machine) -> Held:
     for path, value, depth in pending:
         m.budget.spend(limits.VISIT_WORK)
         value = m.narrow(value)
-        if isinstance(value, Instance | Table) or (isinstance(value, Data) and value.attributes):
+        if isinstance(value, (Instance, Table)) or (isinstance(value, Data) and value.attributes):
             if depth < limits.CARRIER_DEPTH and value not in seen:
                 seen.add(value)
                 pending += [(path + step, inner, depth + 1) for step, inner in _steps(value)]
-        elif any(isinstance(option, Data | Items) for option in options(value)):
+        elif any(isinstance(option, (Data, Items)) for option in options(value)):
             tensors = [data for _, data in tensors_inside(m, [value])] if not _holds_objects(value) else []
             nodes = frozenset(
                 node for data in tensors if data.level for node in data.nodes if node.leaf is None

@@ -48,7 +48,7 @@ def _at_its_place(fault: Fault) -> Fault:
     if (
         write is not None
         and write.flag is not None
-        and not isinstance(fault.spot.node, ast.expr | ast.AugAssign | ast.Assign)
+        and not isinstance(fault.spot.node, (ast.expr, ast.AugAssign, ast.Assign))
     ):
         frame = next(spot.frame for spot in write.spot.chain())
         if frame.module is write.flag.module:

@@ -38,7 +38,7 @@ def op_name(save: Save) -> str:
         return f"`{syntax.brief(call.func)}`"
     name = (
         _OPERATORS.get(save.op, save.op)
-        if isinstance(save.node.spot.node, ast.BinOp | ast.AugAssign | ast.Subscript)
+        if isinstance(save.node.spot.node, (ast.BinOp, ast.AugAssign, ast.Subscript))
         else save.op
     )
     return name if " " in name or name == "indexing" else f"`{name}`"

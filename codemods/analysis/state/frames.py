@@ -102,6 +102,12 @@ class CallStack:
         """The nested functions and classes that have been defined."""
         self.unfinished: set[Unit] = set()
         """The functions that a limit kept from being followed to their end."""
+        self.is_exhausted = False
+        """Whether that limit was the budget, so that following more calls is out of reach."""
+
+    def note_exhausted(self, code: Frame | Function) -> None:
+        self.is_exhausted = True
+        self.note_unfinished(code)
 
     def note_unfinished(self, code: Frame | Function) -> None:
         function = code.function if isinstance(code, Frame) else code

@@ -25,6 +25,8 @@ class Paths:
         self._revived: list[Guard] = []
         """Paths that had left, and that widening let run on. They prove no error."""
         self._deliberate: list[Guard] = []
+        self._checked_deliberate: dict[Guard, int] = {}
+        """How many of those are known not to cover these paths."""
         self._decisions: dict[object, tuple[Guard, object]] = {}
         self._equalities: dict[Value, list[Guard]] = {}
         self._picks: dict[object, list[Guard]] = {}
@@ -141,7 +143,11 @@ class Paths:
 
     @property
     def is_deliberate(self) -> bool:
-        return any(self._guards.implies(self.running, guard) for guard in self._deliberate)
+        unchecked = self._deliberate[self._checked_deliberate.get(self.running, 0) :]
+        if any(self._guards.implies(self.running, guard) for guard in unchecked):
+            return True
+        self._checked_deliberate[self.running] = len(self._deliberate)
+        return False
 
 
 class _Detour:

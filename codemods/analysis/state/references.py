@@ -96,7 +96,7 @@ def inside(
             found.append((guard, value))
             if not value.attributes:
                 continue
-        elif isinstance(value, Choice | Items):
+        elif isinstance(value, (Choice, Items)):
             for when, part in value.entries if isinstance(value, Items) else value.options:
                 if type(part) is not Const and type(part) is not Scalar:
                     # Paths matter only for what can be rewritten.
@@ -185,5 +185,5 @@ def make_state(m: Machine, values: Iterable[Value]) -> None:
     for _, value in inside(m, [value for value in values if value.holds_data]):
         if isinstance(value, Data) and value.storage.origin is not Origin.LOST:
             value.storage.origin = Origin.STATE
-        elif isinstance(value, Instance | Items | Table):
+        elif isinstance(value, (Instance, Items, Table)):
             value.holds_data = False

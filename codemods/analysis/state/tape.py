@@ -247,6 +247,18 @@ class Tape:
                 save.intact = guards.without(save.intact, write.guard)
         base.saves = [save for save in base.saves if save.intact]
 
+    def ancestors(self, tensors: Tensors) -> set[Node]:
+        """The nodes that a backward from these tensors may visit, on whatever path."""
+        found = {node for guard, data in tensors if guard for node in data.nodes}
+        pending = list(found)
+        while pending:
+            for _, parent in pending.pop().parents:
+                if parent not in found:
+                    found.add(parent)
+                    pending.append(parent)
+        self._budget.spend(limits.VISIT_WORK * len(found))
+        return found
+
     def reach(self, tensors: Tensors) -> dict[Node, Guard]:
         """The nodes that a backward from these tensors visits, newest first, and on which paths it surely
         does."""

@@ -86,7 +86,7 @@ def is_array_index(node: ast.expr, index: Value) -> bool:
     if any(isinstance(option, Data) and option.dtype == "bool" for option in options(index)):
         return True
     return _is_axis(node) or (
-        _looks_like_mask(node) and not all(isinstance(o, Scalar | Const) for o in options(index))
+        _looks_like_mask(node) and not all(isinstance(o, (Scalar, Const)) for o in options(index))
     )
 
 
@@ -97,9 +97,9 @@ def _is_axis(node: ast.expr) -> bool:
 def _looks_like_mask(node: ast.expr) -> bool:
     if isinstance(node, ast.UnaryOp):
         return isinstance(node.op, ast.Invert)
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr):
+    if isinstance(node, ast.BinOp) and isinstance(node.op, (ast.BitAnd, ast.BitOr)):
         return _looks_like_mask(node.left) or _looks_like_mask(node.right)
-    if isinstance(node, ast.Name | ast.Attribute):
+    if isinstance(node, (ast.Name, ast.Attribute)):
         return syntax.last_name(node).lower().rstrip("s").endswith("mask")
     return isinstance(node, ast.Compare)
 
@@ -128,7 +128,7 @@ def _is_list_or_mask(part: Value) -> bool:
 
 def is_basic(index: Value) -> bool:
     return all(
-        isinstance(part, Scalar | Const) or (isinstance(part, Data) and part.kind is Kind.NUMBER)
+        isinstance(part, (Scalar, Const)) or (isinstance(part, Data) and part.kind is Kind.NUMBER)
         for part in index_parts(index)
     )
 
@@ -149,7 +149,7 @@ def sliced(m: Machine, data: Data, index: Value, node: ast.expr) -> Data:
 def _are_numbers(index: Value) -> bool:
     """Unknown indices that the program also uses as plain numbers."""
     return all(
-        not isinstance(part, Data | Items)
+        not isinstance(part, (Data, Items))
         or (isinstance(part, Data) and part.kind is Kind.UNKNOWN and part.base.used_as_number)
         for part in index_parts(index)
     )
