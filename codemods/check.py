@@ -30,6 +30,8 @@ from autograd_fix.rules import Rule
 
 OUT_OF_BUDGET = "the budget ran out before all of it and its calls were followed"
 
+_REFUSALS = (Rule.LEAF_WRITTEN, Rule.SHARED_VIEW_WRITTEN)
+
 libraries.load()
 
 
@@ -146,11 +148,11 @@ class _Check:
     def _errors(self, cases: list[Case]) -> list[Finding]:
         found: list[tuple[Case, Repair | None]] = []
         rebound: set[ast.AST] = set()
-        for case in sorted(cases, key=lambda case: syntax.start(case.fault.spot.node)):
+        for case in sorted(cases, key=lambda case: syntax.end(case.fault.spot.node)):
             fault, write = case.fault, case.fault.write
             before = None if write is None else write.target.produced_by
-            if fault.rule is Rule.LEAF_WRITTEN and write and before and before.site.node in rebound:
-                rebound.add(write.site.node)  # once that write is rebound, this one no longer meets the leaf
+            if fault.rule in _REFUSALS and write and before and before.site.node in rebound:
+                rebound.add(write.site.node)  # once that write is rebound, this one meets a new tensor
                 continue
             repair = self._repair(case)
             if repair is not None and repair.rebinds and write is not None:

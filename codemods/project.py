@@ -94,11 +94,6 @@ class Project:
         self._cache: OrderedDict[Path, Document] = OrderedDict()
         self._cached_bytes = 0
 
-    @classmethod
-    def around(cls, path: Path) -> Project:
-        """The project of one file."""
-        return cls(*find_scope(path.parent))
-
     def files(self) -> Sequence[Path]:
         """The project's modules, sorted."""
         return self._listed()[0]
@@ -116,11 +111,6 @@ class Project:
             self._stamps.setdefault(path, _stamp(path))
             self._remember(Document.read(path))
         return self._cache[path]
-
-    def overlay(self, document: Document) -> None:
-        """Put a document in the place of the file on disk, which need not exist."""
-        self.replace(document.path, document.contents)
-        self._remember(document)
 
     def replace(self, path: Path, contents: Contents | None) -> None:
         """Set a file's overlay, or with None go back to what is on disk."""

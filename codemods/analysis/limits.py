@@ -98,6 +98,8 @@ PLAIN_NAMES = 3
 
 The interpreter decides the rest.
 """
+MISTAKES = 2
+"""A function with more in-place methods that would each break a backward was not written for one."""
 CARRIER_DEPTH = 4
 """How many attributes deep a graph that is carried between iterations is looked for."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -42,6 +43,8 @@ _ASSEMBLING = frozenset(
     }
 )
 _FLOAT_FACTORIES = frozenset({"zeros", "ones", "empty", "rand", "randn", "eye", "linspace", "logspace"})
+_FOLLOWS_MEMORY_FORMAT = re.compile("conv|pool|batch_?norm", re.IGNORECASE)
+"""These give a channels-last result for a channels-last input."""
 _KEEP_INTEGERS = frozenset({"add", "sub", "mul", "floordiv", "mod"})
 _WIDTHS = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 
@@ -114,9 +117,7 @@ def _new(m: Machine, call: Call, node: Node | None) -> Data:
         for _, other in given.tensors:
             data.from_grad |= other.from_grad and position in call.form.flows
             data.has_dimensions |= other.has_dimensions and op.pointwise
-            is_followed = (
-                op.layout == "keeps" or "onv" in call.name or "ool" in call.name or "BatchNorm" in call.name
-            )
+            is_followed = op.layout == "keeps" or _FOLLOWS_MEMORY_FORMAT.search(call.name) is not None
             is_permuted = other.may_be_permuted or other.layout is Layout.PERMUTED
             data.may_be_permuted |= position == 0 and is_followed and is_permuted
             if position == 0 and op.layout == "keeps" and other.layout is not Layout.STRIDED:

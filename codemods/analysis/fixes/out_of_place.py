@@ -12,7 +12,7 @@ from autograd_fix.analysis.rules.verdicts import Verdict
 from autograd_fix.analysis.state.tape import How, Write
 from autograd_fix.analysis.state.tensors import Grad
 
-IN_LOOP = "the tensor outlives the loop, so a rewrite would copy it on every turn"
+IN_LOOP = "the tensor outlives the loop, so a rewrite would copy it in every iteration"
 OTHER_DTYPE = "the out-of-place op would give another dtype"
 OTHER_LAYOUT = "the out-of-place op would give another memory layout"
 _REWRITTEN = {

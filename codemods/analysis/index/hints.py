@@ -12,6 +12,13 @@ _STATE = re.compile(
 )
 
 
+_NO_ACTIVATION = re.compile(r"drop|pool|identity|flatten|upsampl")
+
+
+def may_be_activation(layer: str) -> bool:
+    return _NO_ACTIVATION.search(layer.lower()) is None
+
+
 def is_initialiser(function: str) -> bool:
     """Frameworks call these under `no_grad`, out of our sight."""
     return _INITIALISER.search(function) is not None

@@ -117,7 +117,8 @@ def _save(
         )
         operands = list(spelt)
         is_result = data.base in outputs
-        data.base.from_function, data.base.is_saved_by_function = is_result or bool(operands), True
+        if not m.mode.in_function_backward:  # what a backward applies is its own to overwrite
+            data.base.from_function, data.base.is_saved_by_function = is_result or bool(operands), True
         if node is not None:
             whole = at if isinstance(at, ast.expr) and not isinstance(result, Items) else None
             expression = whole if is_result else next(iter(operands), None)

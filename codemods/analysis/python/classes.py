@@ -1,4 +1,4 @@
-"""The project's classes: their lineage, their construction and their attributes."""
+"""Objects of the project's classes: their construction, their attributes and their calls."""
 
 from __future__ import annotations
 

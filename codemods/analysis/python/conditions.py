@@ -1,4 +1,4 @@
-"""Iterations the program's tests into guards."""
+"""Turns the program's tests into guards."""
 
 from __future__ import annotations
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.autograd.writes import overwrite, switch_by, write_at
+from autograd_fix.analysis.index import hints, syntax
 from autograd_fix.analysis.index.outline import WRITING
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state import graph, views
@@ -91,7 +92,9 @@ def _presume_saves(
     m: Machine, callee: Data, arguments: Arguments, result: Value, node: Node, at: Located
 ) -> None:
     """A layer out of sight saves its input, unless it is an activation, which saves its result."""
-    if callee.base.is_activation:
+    if callee.base.is_activation and (
+        not isinstance(at, ast.Call) or hints.may_be_activation(syntax.last_name(at))
+    ):
         for guard, data in m.tensors(result):
             graph.presume_save(
                 node, guard, data, node.level, at if isinstance(at, ast.expr) else None

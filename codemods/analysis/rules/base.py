@@ -33,12 +33,14 @@ class FaultRule(Listener):
         return fault
 
     def report_clash(self, clash: Clash) -> None:
-        fault = self.report(clash.write.spot, clash.write)
         seen = [save for save in clash.saves if not save.presumed]
         # Whether an operand needs gradient is settled by a backward through it, and taken as read in an
         # excerpt.
         is_trained = clash.backward is not None or clash.write.spot.module.is_excerpt
         shown = [save for save in seen if save.level >= Grad.LIKELY or (save.is_own and is_trained)]
+        if seen and not shown and clash.backward is not None and not clash.write.spot.frame.is_own:
+            return  # the function has been judged alone, and this training shows no more of a gradient
+        fault = self.report(clash.write.spot, clash.write)
         fault.saves, fault.backward = (
             [*shown, *(s for s in seen if s not in shown)] or list(clash.saves),
             clash.backward,

@@ -5,11 +5,18 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field, replace
 
+from autograd_fix.analysis import limits
 from autograd_fix.analysis.driver.survey import Survey
+from autograd_fix.analysis.index.source_files import Unit
 from autograd_fix.analysis.rules import catalogue
 from autograd_fix.analysis.rules.witnesses import Witnesses
-from autograd_fix.analysis.state.faults import Fault
+from autograd_fix.analysis.state.faults import Doubt, Fault
 from autograd_fix.analysis.state.tape import How, Write
+from autograd_fix.analysis.state.tensors import Grad
+from autograd_fix.rules import Rule
+
+PASSES_OUT = "its function passes `out=`, which torch accepts only without gradient"
+IN_PLACE_THROUGHOUT = "its function chooses in-place methods throughout, and nothing shows a gradient"
 
 
 @dataclass
@@ -39,7 +46,40 @@ def gather(survey: Survey) -> tuple[list[Case], list[tuple[Fault, str]]]:
             case.writes += [write] if write and write not in case.writes else []
             if case.fault is not placed:
                 _merge(case, placed)
+    for place, reason in _written_for_no_gradient(cases, survey):
+        cleared[place] = cases.pop(place).fault, reason
     return list(cases.values()), [each for node, each in cleared.items() if node not in cases]
+
+
+def _written_for_no_gradient(cases: dict[ast.AST, Case], survey: Survey) -> list[tuple[ast.AST, str]]:
+    """The suspects in functions whose own code shows that the presumed gradient never comes."""
+    module = survey.module
+    doubted = {node: case.fault for node, case in cases.items() if _only_presumes_gradient(case.fault)}
+    if not doubted:
+        return []
+    chosen: dict[Unit, set[ast.stmt]] = {}
+    for fault in doubted.values():
+        if fault.write is not None and fault.write.site.how is How.METHOD and not fault.write.reshapes:
+            statement = module.around(fault.spot.node)[-1].statement
+            chosen.setdefault(module.unit_at(statement.lineno), set()).add(statement)
+    proofs = {unit: IN_PLACE_THROUGHOUT for unit, found in chosen.items() if len(found) > limits.MISTAKES}
+    for write in (write for run in survey.runs for write in run.writes):
+        if write.site.how is How.OUT and write.operand_level and write.recording and not write.deliberate:
+            for spot in write.spot.chain():
+                if spot.module is module:
+                    proofs[module.unit_at(spot.node.lineno)] = PASSES_OUT
+    found = ((node, proofs.get(module.unit_at(fault.spot.node.lineno))) for node, fault in doubted.items())
+    return [(node, proof) for node, proof in found if proof]
+
+
+def _only_presumes_gradient(fault: Fault) -> bool:
+    return (
+        fault.write is not None
+        and fault.write.level < Grad.LIKELY
+        and fault.doubt in (Doubt.GRADIENT, Doubt.LAYER)
+        and all(save.level < Grad.LIKELY for save in fault.saves)
+        and fault.rule is not Rule.LEAF_WRITTEN
+    )
 
 
 def _at_its_place(fault: Fault) -> Fault:

@@ -51,11 +51,18 @@ from autograd_fix.analysis.state.widening import shorten, widen
 
 
 class Scope(Enum):
-    """What a run follows unasked, with the budget for that."""
+    """What a run follows unasked."""
 
-    FUNCTION = limits.FUNCTION_BUDGET
-    TRAINING = limits.TRAINING_BUDGET
-    MODELS = limits.MODELS_BUDGET
+    FUNCTION = "one function"
+    TRAINING = "training code and its helpers"
+    MODELS = "training code with its models"
+
+
+_BUDGETS = {
+    Scope.FUNCTION: limits.FUNCTION_BUDGET,
+    Scope.TRAINING: limits.TRAINING_BUDGET,
+    Scope.MODELS: limits.MODELS_BUDGET,
+}
 
 
 @dataclass
@@ -101,7 +108,7 @@ class Context:
 class Machine(ABC):
     def __init__(self, context: Context, plan: Plan, module: Module) -> None:
         self.context, self.plan = context, plan
-        self.budget = Budget(plan.scope.value)
+        self.budget = Budget(_BUDGETS[plan.scope])
         self.guards = Guards(self.budget)
         self.paths = Paths(self.guards)
         self.stack = CallStack(module)
