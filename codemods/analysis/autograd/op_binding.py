@@ -82,7 +82,7 @@ def bind(m: Machine, op: Op, arguments: Arguments) -> Operands:
 
 def _with_factors_last(op: Op, arguments: Arguments) -> Arguments:
     """The old signatures put them before the tensors: `x.addmm_(beta, alpha, a, b)`, `x.add(alpha, y)`."""
-    tensors = len(op.params) - op.keyword_only
+    tensors = len(op.forms[0].tensors)
     if op.params[1:] == ("other", "alpha") and not isinstance(arguments.values[1], Choice):
         first, factor, other = arguments.values[:3]
         is_swapped = (

@@ -140,6 +140,7 @@ def _copied(m: Machine, value: Value, at: Located, copies: dict[Value, Value]) -
     if isinstance(holder, Items):
         holder.entries = [(guard, _copied(m, item, at, copies)) for guard, item in holder.entries]
     elif isinstance(holder, Table):
+        holder.computed_keys = {}
         holder.entries = {key: _copied(m, item, at, copies) for key, item in holder.entries.items()}
     elif isinstance(holder, Instance):
         holder.attributes = {name: _copied(m, item, at, copies) for name, item in holder.attributes.items()}

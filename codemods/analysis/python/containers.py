@@ -5,7 +5,7 @@ from __future__ import annotations
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.syntax import Located
-from autograd_fix.analysis.python.iteration import any_item, collected, iterations, pairs, unpack
+from autograd_fix.analysis.python.iteration import Iterations, any_item, collected, iterations, pairs, unpack
 from autograd_fix.analysis.state import views
 from autograd_fix.analysis.state.guards import NEVER, Guard, Unknown
 from autograd_fix.analysis.state.machine import Machine
@@ -56,6 +56,9 @@ def append(m: Machine, items: Items, value: Value, guard: Guard | None = None) -
 
 def extend(m: Machine, items: Items, iterable: Value, at: Located) -> None:
     found = iterations(m, iterable, at)
+    if len(items.entries) + len(found.items) > limits.ITEMS:  # doubling a list adds nothing new to it
+        items.entries, found = list(dict.fromkeys(items.entries)), Iterations(found.items, False)
+        found.items = [each for each in dict.fromkeys(found.items) if each not in items.entries]
     for guard, value in found.items:
         append(m, items, value, guard)
     items.exact &= found.exact
@@ -267,7 +270,20 @@ def put_value(m: Machine, table: Table, key: Value, value: Value) -> None:
     wanted = key_of(key)
     if isinstance(key, Data) and key.kind is Kind.TENSOR and m.frame.statement is not None:
         escape(m, [key], m.frame.statement)  # tensors are hashed by identity
+    if m.plan.trains and (isinstance(key, Index) or type(key) is Scalar):
+        _may_replace_earlier(m, table, wanted, value)
     table.put(wanted, m.overlay(table.entries.get(wanted, MISSING), value, table.born))
+
+
+def _may_replace_earlier(m: Machine, table: Table, key: object, value: Value) -> None:
+    """A statement that works its key out may come to one that it has used before."""
+    earlier = table.computed_keys.setdefault(m.frame.statement, [])
+    for other in earlier[-limits.GUESSED_VALUES :]:
+        if other != key:
+            old = table.entries[other]
+            either = m.join(zip(m.guards.one_of(2, Unknown.GUESS), (old, value), strict=True))
+            table.put(other, m.overlay(old, either, table.born))
+    earlier += [] if key in earlier else [key]
 
 
 def update(m: Machine, table: Table, source: Value, at: Located) -> None:

@@ -161,6 +161,8 @@ class Table(Holder):
     def __init__(self, born: Guard) -> None:
         super().__init__(born)
         self.entries: dict[object, Value] = {}
+        self.computed_keys: dict[ast.AST | None, list[object]] = {}
+        """The keys that each statement has worked out and stored under."""
 
     def put(self, key: object, value: Value) -> None:
         self.entries[key] = value

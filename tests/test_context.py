@@ -1,0 +1,112 @@
+"""A function is judged alone first. Context raises a finding, or clears it with a proof."""
+
+import pytest
+from harness.rewriting import rewrite
+
+from autograd_fix.options import Options
+
+HEAD = "import torch\nfrom torch import nn\n\n\n"
+UNIT = "def unit(x):\n    y = x * 2\n    y /= y.norm()\n    return y\n\n\n"
+WRITE = {("model.py", 7)}
+
+
+def test_without_a_caller_the_missing_link_is_named():
+    (finding,) = rewrite({"model.py": HEAD + UNIT}).findings
+    assert (finding.line, finding.severity, finding.fix) == (7, "suspect", "safe")
+    assert "not in sight: whether the tensor carries gradient" in finding.message
+
+
+def test_minimal_fixes_a_suspect():
+    assert "y = y / y.norm()" in rewrite({"model.py": HEAD + UNIT}, Options(minimal=True)).files["model.py"]
+
+
+def test_a_caller_with_gradient_raises_it_to_an_error():
+    caller = "unit(nn.Linear(2, 2)(torch.ones(2))).sum().backward()\n"
+    assert rewrite({"model.py": HEAD + UNIT + caller}).places("error") == WRITE
+
+
+@pytest.mark.parametrize(
+    ("caller", "proof"),
+    [
+        ("print(unit(torch.ones(2)))\n", "its callers pass nothing that carries gradient"),
+        (
+            "with torch.no_grad():\n    unit(nn.Linear(2, 2)(torch.ones(2)))\n",
+            "its callers run it without gradient",
+        ),
+    ],
+)
+def test_a_proof_clears_it_and_verbose_gives_the_proof(sandbox, caller, proof):
+    sandbox.write("model.py", HEAD + UNIT + caller)
+    done = sandbox.run("--verbose", "--minimal", "model.py")
+    assert done.returncode == 0
+    assert f"model.py:7:5: cleared: {proof} (AGF101)" in done.stdout
+
+
+def test_a_backward_of_something_else_clears_nothing():
+    fragment = (
+        "new = student.embed(batch)\n"
+        "new /= new.norm(dim=-1, keepdim=True)\n"
+        "match = new @ old.T\n"
+        "loss.backward()\n"
+    )
+    result = rewrite({"part.py": fragment}, Options(minimal=True))
+    assert result.places("error", "suspect") == {("part.py", 2)}
+    assert "new = new / new.norm(dim=-1, keepdim=True)" in result.files["part.py"]
+
+
+LIGHTNING = """import lightning as L
+import torch
+from torch import nn
+
+
+class Pair(L.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.automatic_optimization = {automatic}
+        self.maker = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+        self.critic = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))
+        self.state = torch.zeros(2)
+
+    def configure_optimizers(self):
+        first, second = (torch.optim.SGD(part.parameters()) for part in (self.maker, self.critic))
+        return {{"optimizer": first}}, {{"optimizer": second}}
+
+    def {method}(self, batch, index):
+{body}"""
+TWO_LOSSES = """\
+        for_maker, for_critic = self.optimizers()
+        score = self.critic(self.maker(batch)).mean()
+        self.manual_backward(score, retain_graph=True)
+        for_critic.step()
+        self.manual_backward(-score)
+        for_maker.step()
+"""
+CARRIED = """\
+        self.state = self.maker(batch + self.state){cut}
+        return {{"loss": self.critic(self.state).mean()}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("automatic", "method", "body", "codes"),
+    [
+        (False, "training_step", TWO_LOSSES, ["AGF201"]),
+        (True, "training_step", CARRIED.format(cut=""), ["AGF202"]),
+        (True, "training_step", CARRIED.format(cut=".detach()"), []),
+        (
+            True,
+            "validation_step",
+            "        y = self.maker(batch).exp()\n        y += 1\n        return y\n",
+            [],
+        ),
+        (
+            True,
+            "embed",
+            "        y = self.maker(batch).exp()\n        y += 1\n        return y\n",
+            ["AGF101"],
+        ),
+    ],
+)
+def test_lightning_calls_its_hooks_in_its_own_way(automatic, method, body, codes):
+    result = rewrite({"model.py": LIGHTNING.format(automatic=automatic, method=method, body=body)})
+    assert [each.code for each in result.findings if each.severity != "warning"] == codes

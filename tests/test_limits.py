@@ -1,0 +1,53 @@
+"""At a limit of the analysis, nothing is lost, nothing is invented, and the report says so."""
+
+import json
+
+from harness.rewriting import rewrite
+
+HEAD = "import torch\nfrom torch import nn\n\n\n"
+FAULT = "    y = torch.sigmoid(nn.Linear(2, 2)(x))\n    y += 1\n    y.sum().backward()\n"
+LONG_CHAIN = "    z = x + 1\n    return z" + ".mul_(2)" * 1500 + "\n"
+
+
+def test_a_fault_that_was_proved_outlasts_the_budget(sandbox):
+    sandbox.write("model.py", f"{HEAD}def run(x):\n{FAULT}{LONG_CHAIN}")
+    found = json.loads(sandbox.run("--output-format", "json", "model.py").stdout)
+    assert [(each["line"], each["severity"]) for each in found] == [(7, "error")]
+
+
+def test_a_function_that_was_not_finished_is_counted_and_named(sandbox):
+    sandbox.write("model.py", f"{HEAD}def run(x):\n{LONG_CHAIN}")
+    assert "Could not follow 1 function to the end; --verbose names them." in sandbox.run("model.py").stdout
+    lines = sandbox.run("--verbose", "model.py").stdout.splitlines()
+    assert any(line.startswith("model.py:5:1: unfinished") and line.endswith("(run)") for line in lines)
+
+
+def test_nothing_is_rewritten_in_a_function_that_was_not_finished():
+    files = {"model.py": f"{HEAD}def run(x):\n{LONG_CHAIN}"}
+    assert rewrite(files).files == files
+
+
+def test_a_list_that_doubles_sixty_times_is_followed():
+    doubling = "    parts = [x]\n" + "    parts = parts + parts\n" * 60
+    result = rewrite({"model.py": f"{HEAD}def run(x):\n{doubling}    x = torch.stack(parts)\n{FAULT}"})
+    assert result.places("error") == {("model.py", 69)}
+
+
+def test_a_method_is_judged_alone_when_its_object_is_too_large_to_build():
+    parts = "".join(
+        f"        self.sizes = [size + {n} for size in self.sizes if config.wide_{n}]\n"
+        for n in range(40)
+    )
+    model = (
+        "class Net(nn.Module):\n"
+        "    def forward(self, x):\n"
+        "        y = self.linear(x).sigmoid()\n"
+        "        y += 1\n"
+        "        return y\n\n"
+        "    def __init__(self, config):\n"
+        "        super().__init__()\n"
+        "        self.sizes = list(range(4))\n"
+        f"{parts}        self.linear = nn.Linear(2, 2)\n"
+        f"        self.table = torch.ones(2){'.mul(2)' * 3000}\n"
+    )
+    assert rewrite({"model.py": HEAD + model}).places("error") == {("model.py", 8)}
