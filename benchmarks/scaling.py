@@ -1,6 +1,6 @@
 """Whether time and memory grow in proportion to the work: `--diff` on generated code, at 1x and at 10x.
 
-    python benchmarks/scaling.py [files] [length] [writes] [depth] [--scale FACTOR]
+    python benchmarks/scaling.py [files] [scripts] [length] [writes] [depth] [--scale FACTOR]
 
 The growth is that of the cost above a run on one small function, so 10 is proportional.
 Exits 1 if a cost grows more than twice as fast as the work, or if a run fails.
@@ -44,6 +44,23 @@ def many_files(count: int) -> dict[str, str]:
     return files | {"common.py": HEAD + "def squash(x):\n    return torch.tanh(x)\n"}
 
 
+def many_scripts(count: int) -> dict[str, str]:
+    """As many model files as training scripts, and each script trains its own model and a shared one."""
+    script = """
+from model0 import Block0 as Shared
+from model{0} import Block{0}
+
+model = nn.Sequential(Shared(8), Block{0}(8))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for batch in torch.randn(10, 4, 8):
+    optimizer.zero_grad()
+    model(batch).sum().backward()
+    optimizer.step()
+"""
+    files = {f"model{i}.py": HEAD + block(i) for i in range(count)}
+    return files | {f"train{i}.py": HEAD + script.format(i) for i in range(count)}
+
+
 def long_function(lines: int) -> dict[str, str]:
     steps = "".join(
         f"    h{i} = torch.tanh(x @ w)\n    if x.shape[0] > {i}:\n        h{i} = h{i}.view(-1, 8)\n"
@@ -68,6 +85,7 @@ def deep_calls(depth: int) -> dict[str, str]:
 
 SHAPES = {
     "files": (many_files, 200),
+    "scripts": (many_scripts, 16),
     "length": (long_function, 1000),
     "writes": (many_writes, 200),
     "depth": (deep_calls, 100),

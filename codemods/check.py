@@ -30,6 +30,7 @@ from autograd_fix.rules import Rule
 
 OUT_OF_BUDGET = "the budget ran out before all of it and its calls were followed"
 
+ONLY_FOR_OPTIMIZERS = "only optimizers call it, which record no gradient"
 _REFUSALS = (Rule.LEAF_WRITTEN, Rule.SHARED_VIEW_WRITTEN)
 
 libraries.load()
@@ -81,9 +82,13 @@ class _Check:
             if verdict.site.node not in faulty and verdict.is_ours(self.assume_tensors):
                 outcome = self._warning(verdict)
                 warnings.append(outcome) if isinstance(outcome, Finding) else declined.append(outcome)
+        proofs = [(fault.spot.node, proof, fault.rule.code) for fault, proof in cleared]
+        proofs += [
+            (function, ONLY_FOR_OPTIMIZERS, function.name) for function in self.survey.only_for_optimizers
+        ]
         disproved = (
-            Note(self.module.path, self.module.span(fault.spot.node), "cleared", proof, fault.rule.code)
-            for fault, proof in cleared
+            Note(self.module.path, self.module.span(node), "cleared", proof, detail)
+            for node, proof, detail in proofs
         )
         edited = {self.module.unit_at(finding.span.line) for finding in warnings}
         may_change = bool(errors) or any(self.module.unit_at(each.span.line) in edited for each in declined)

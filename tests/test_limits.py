@@ -35,8 +35,7 @@ def test_a_list_that_doubles_sixty_times_is_followed():
 
 def test_a_method_is_judged_alone_when_its_object_is_too_large_to_build():
     parts = "".join(
-        f"        self.sizes = [size + {n} for size in self.sizes if config.wide_{n}]\n"
-        for n in range(40)
+        f"        self.sizes = [size + {n} for size in self.sizes if config.wide_{n}]\n" for n in range(40)
     )
     model = (
         "class Net(nn.Module):\n"

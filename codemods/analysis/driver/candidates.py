@@ -11,7 +11,7 @@ from autograd_fix.analysis.driver.roots import Root
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.index.program import Program
-from autograd_fix.analysis.index.source_files import Module, Unit
+from autograd_fix.analysis.index.source_files import Definition, Module, Unit
 
 _TENSOR_HINT = re.compile(
     r"\.(?:norm|sigmoid|softmax|tanh|relu|backward|detach|unsqueeze)\(|keepdim=|[a-z]_\("
@@ -37,6 +37,13 @@ def units(program: Program, module: Module, assume_tensors: bool) -> list[Unit]:
         return []
     found = module.outline.units(Mark.WRITE)
     return [unit for unit in found if _is_in_a_model(program, unit) or _is_used_in_training(program, unit)]
+
+
+def optimizer_helpers(module: Module, chosen: list[Unit]) -> list[Definition]:
+    """The functions that `units` has left out because all their callers are optimizers."""
+    left = (unit for unit in module.outline.units(Mark.WRITE) if not unit.classes and unit not in chosen)
+    functions = filter(None, (unit.function for unit in left)) if module.uses_torch else ()
+    return [function for function in functions if not syntax.turns_grad_off(function)]
 
 
 def _is_in_a_model(program: Program, unit: Unit) -> bool:

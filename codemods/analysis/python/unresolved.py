@@ -47,7 +47,7 @@ def call(m: Machine, callee: Data | None, arguments: Arguments, at: Located) -> 
     if callee is not None and callee.flag is not None and first is not None:
         return _in_place(m, callee.flag, first, arguments, at)
     inputs = read_all(m, arguments.everything(), at)
-    result = _result(m, callee, inputs, at)
+    result = _result(m, callee, [] if _only_keeps_statistics(callee, inputs, at) else inputs, at)
     # A layer with weights needs sizes.
     is_built_bare = (
         not arguments.values and arguments.more_keywords is None and set(arguments.keywords) <= {"inplace"}
@@ -61,6 +61,15 @@ def call(m: Machine, callee: Data | None, arguments: Arguments, at: Located) -> 
     if result.node is not None:
         _presume_saves(m, callee, arguments, returned, result.node, at)
     return returned
+
+
+def _only_keeps_statistics(callee: Data | None, inputs: Tensors, at: Located) -> bool:
+    """Another object's method that gets nothing but spent graphs is a meter or a tuner, and no model."""
+    if callee is None or callee.weights is not None or callee.in_module or not isinstance(at, ast.Call):
+        return False
+    nodes = [node for _, data in inputs for node in data.nodes]
+    is_method = isinstance(at.func, ast.Attribute) and syntax.root_name(at) != "self"
+    return is_method and bool(nodes) and all(node.freed for node in nodes)
 
 
 def _with_its_aliases(
