@@ -106,7 +106,7 @@ def rule(request, monkeypatch):
     dist.destroy_process_group()
 
 
-every_rule = pytest.mark.parametrize("rule", Rule, indirect=True, ids=lambda rule: rule.slug)
+every_rule = pytest.mark.parametrize("rule", list(Rule), indirect=True, ids=lambda rule: rule.slug)
 pytestmark = pytest.mark.filterwarnings("ignore:`broadcast_buffers` is deprecated")
 
 
