@@ -36,7 +36,7 @@ Options:
   --stdin-filename PATH     where - belongs    -j, --jobs N  worker processes
   --output-format full|concise|json|github|sarif, -o, --output-file PATH
   --statistics, --absolute-paths, --exit-zero, -q, --quiet, -s, --silent
-  -v, --verbose   say why each declined write was left alone
+  -v, --verbose   list declined writes, cleared faults and unfinished functions
   --install-completion, --show-completion, -V, --version, -h, --help
 Exit code: 0 nothing left, 1 findings or a diff, 2 wrong usage or a failed file."""
 

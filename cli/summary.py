@@ -82,24 +82,22 @@ class Summary:
     def _next_steps(self) -> list[str]:
         elsewhere = [finding for finding in self.report.findings if self.presentation.is_elsewhere(finding)]
         fixable = Counter(
-            (finding.fix.safety, finding.severity == "error")
+            (finding.fix.safety, finding.severity != "warning")
             for finding in self.report.findings
             if finding.fix and not self.presentation.is_elsewhere(finding)
         )
         lines = []
-        if self.mode == "report" and (errors := fixable["safe", True]):
-            lines.append(
-                f"{self._command('--minimal', '--diff')} shows the fix for {counted(errors, 'error')}."
-            )
+        if self.mode == "report" and fixable["safe", True]:
+            lines.append(f"{self._command('--minimal', '--diff')} shows the fix for {self._faults('safe')}.")
         if self.mode == "report" and fixable["safe", False]:
             fixes = fixable["safe", True] + fixable["safe", False]
             lines.append(
                 f"{self._command('--diff')} shows the safe fixes ({fixes}), and --write applies them."
             )
-        if unsafe := fixable["unsafe", True] + fixable["unsafe", False]:
+        if fixable["unsafe", True]:
             command = self._command("--minimal", "--unsafe-fixes", "--diff")
             lines.append(
-                f"{command} shows the fix for {counted(unsafe, 'error')} whose cure changes what is trained."
+                f"{command} shows the fix for {self._faults('unsafe')} whose cure changes what is trained."
             )
         for command, number in Counter(map(self.presentation.command_for, elsewhere)).items():
             what = f"{number} fixes" if number > 1 else "the fix"
@@ -109,6 +107,15 @@ class Summary:
         if self.mode == "write" and self.changes:
             lines.append("Run your formatter and your tests next.")
         return lines
+
+    def _faults(self, safety: str) -> str:
+        """Such as `2 errors and 1 suspect`, of those whose fix has this safety."""
+        counts = Counter(
+            each.severity
+            for each in self.report.findings
+            if each.fix and each.fix.safety == safety and not self.presentation.is_elsewhere(each)
+        )
+        return " and ".join(counted(counts[name], name) for name in ("error", "suspect") if counts[name])
 
     def _declined(self) -> list[str]:
         declined = self.report.notes_of("declined")
