@@ -218,16 +218,18 @@ def test_an_item_assignment_writes_into_a_clone(patch):
         ("torch.relu_(x)", "x = torch.relu(x)"),
         ("F.leaky_relu_(x)", "x = F.leaky_relu(x)"),
         ("x.unsqueeze_(0)", "x = x.unsqueeze(0)"),
-        ("x.copy_(y)", "x = x.clone().copy_(y)"),
-        ("x.zero_()", "x = x.clone().zero_()"),
-        ("x.fill_(2)", "x = x.clone().fill_(2)"),
-        ("x.normal_()", "x = x.clone().normal_()"),
-        ("x.bernoulli_(0.5)", "x = x.clone().bernoulli_(0.5)"),
-        ("x.gt_(y)", "x = x.clone().gt_(y)"),
     ],
 )
-def test_a_method_becomes_its_twin_or_works_on_a_clone(old, new):
+def test_a_method_becomes_its_twin(old, new):
     check_migration(f"- {old}\n+ {new}")
+
+
+@pytest.mark.parametrize(
+    "call", ["copy_(y)", "zero_()", "fill_(2)", "normal_()", "bernoulli_(0.5)", "gt_(y)"]
+)
+def test_a_method_with_no_twin_works_on_a_clone_of_what_a_caller_may_have_saved(call):
+    check_migration(f"  def f(x, y):\n-     x.{call}\n+     x = x.clone().{call}\n      return x")
+    assert check_migration(f"x.{call}").declined == ["the op has no out-of-place form"]
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,8 @@ def _clashes(m: Machine, reached: dict[Node, Guard], record: Backward | None) ->
                 )
                 m.tape.wanted.update(save.node.deferred if is_asked else ())
                 continue
+            if write.site.how is not How.STEP:
+                m.tape.wanted.update(save.unfollowed)
             # Each tensor that a write may reach has its own kind, but a step is one update.
             key = write.spot.node if write.target.base.leaf else write
             clash = found.setdefault((key, is_as_set), Clash(write, [], record, is_as_set))

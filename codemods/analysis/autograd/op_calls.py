@@ -173,9 +173,8 @@ def _save(m: Machine, call: Call, node: Node | None, saves: Saves, result: Value
     if node is None:
         return
     for kept, needing in saves:
-        level = graph.level_of(
-            pair for p in needing if p in call.operands for pair in call.operands[p].tensors
-        )
+        needers = [pair for p in needing if p in call.operands for pair in call.operands[p].tensors]
+        level = graph.level_of(pair for pair in needers if not pair[1].is_plain_number)
         if not level:
             continue
         if kept == RESULT:
@@ -191,6 +190,8 @@ def _save(m: Machine, call: Call, node: Node | None, saves: Saves, result: Value
                     continue
                 save = graph.save(node, guard, data, call.short_name, level, expression_for(given, data))
                 save.is_own = kept in needing and data.level > Grad.NO
+                if not save.is_own and level < Grad.YES:
+                    save.unfollowed = tuple(key for _, each in needers for key in each.storage.returned_by)
                 if data.may_view is not None:
                     graph.presume_save(node, guard, data.may_view, level, save.expression).op = save.op
 

@@ -75,7 +75,7 @@ def build(m: Machine, call: Call, node: Node | None) -> Value:
         return pieces
     if form.returns == "tuple":
         return _several(m, call, node)
-    if source is not None and op.aliasing != "fresh" and len(form.flows) <= 1:
+    if source is not None and op.aliasing != "fresh" and len(form.flows) <= 1 and not op.allocates:
         return maybe_same(m, source, node)
     return _new(m, call, node)
 
@@ -271,6 +271,7 @@ def _cast_or_copy(m: Machine, call: Call, data: Data) -> Data:
     ):
         other.restriction = replace(data.restriction, is_certain=False)
     other.is_sparse |= "sparse" in name
+    other.base.fresh |= call.op.allocates  # `x.new(n)`, unless `n` is a tensor
     other.has_factory_dtype &= name not in _CASTS or (name == "to" and dtype is None and _only_moves(call))
     if name in ("to", "type", "type_as") and dtype is None:
         like = call.operands.get(1)

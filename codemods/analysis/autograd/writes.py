@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 
 from autograd_fix.analysis import limits
+from autograd_fix.analysis.autograd.op_binding import is_integral
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state import graph
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import NOT_FOLLOWED
 from autograd_fix.analysis.state.tape import How, Site, Tensors, Write
-from autograd_fix.analysis.state.tensors import MIXED, Data, Kind, Layout, Origin, Storage
+from autograd_fix.analysis.state.tensors import MIXED, Data, Grad, Kind, Layout, Origin, Storage
 from autograd_fix.analysis.state.values import Flag, Value
 
 ESCAPED = "something else keeps a reference to the tensor"
@@ -86,6 +87,8 @@ def _applied(m: Machine, data: Data, described: Write) -> Write:
     write.target, write.guard, write.time = data, m.path, m.tape.tick()
     write.operand_level = graph.level_of(write.operands)
     write.level = max(data.level, write.operand_level)
+    if is_integral(data.dtype) and data.kind is Kind.TENSOR and write.operand_level < Grad.LIKELY:
+        write.level, write.node = Grad.NO, None
     write.uncertain |= m.mode.guessing
     write.untracked |= data.untracked
     write.recording &= m.mode.recording and not write.untracked
@@ -102,7 +105,10 @@ def _applied(m: Machine, data: Data, described: Write) -> Write:
     write.loses_layout &= data.may_be_permuted or data.layout in (Layout.SWAPPED, Layout.PERMUTED)
     outlived = (loop for loop in m.stack.loops if loop.spot.frame is m.frame and data.base.born < loop.start)
     write.outlived_loop = next(outlived, None)
-    before = data.base.last_write
+    before = write.previous = data.base.last_write
+    for _ in range(limits.WRITE_HISTORY):
+        if before is not None and not m.guards.implies(m.path, before.guard):
+            before = before.previous
     if before is not None and before.spot.frame is m.frame and m.guards.implies(m.path, before.guard):
         write.follows = before
     if not _reshapes_a_local_view(m, write):

@@ -48,6 +48,7 @@ def _meet_next_call(m: Machine, writes: list[Write], returned: Tensors) -> None:
     for write in writes if len(bases) > 1 else ():
         base = write.target.base
         is_state = write.reaches_caller and write.partial and base in bases and not write.has_spoilt
+        is_state &= write.target.storage.name != "out"
         if is_state and write.recording and base.saves and not (write.uncertain or write.deliberate):
             others = m.tape.ancestors([(guard, data) for guard, data in returned if data.base is not base])
             saves = [save for save in base.saves if save.node in others and not save.presumed]

@@ -78,7 +78,9 @@ def _rewrite_call(verdict: Verdict, target: ast.expr, cast: bool, is_error: bool
     )
     if not is_error and any(write.needs_its_op for write in writes):
         return OTHER_PRECISION
-    if not is_error and (loses_layout or cannot_cast or (lacks_twin and isinstance(target, ast.Call))):
+    if not is_error and (
+        loses_layout or cannot_cast or (lacks_twin and not _is_worth_a_clone(target, writes))
+    ):
         return OTHER_LAYOUT if loses_layout else OTHER_DTYPE if cannot_cast else NO_TWIN
     found: list[Cure] = []
     if lacks_twin or loses_layout or cannot_cast:
@@ -88,6 +90,14 @@ def _rewrite_call(verdict: Verdict, target: ast.expr, cast: bool, is_error: bool
             assert isinstance(node, ast.Call)
             found.append(cures.UseTwin(module, node, write.twin or "", target if cast else None))
     return [*found, *_kept_results(writes)]
+
+
+def _is_worth_a_clone(target: ast.expr, writes: list[Write]) -> bool:
+    """A clone that keeps the write only protects a tensor that code out of sight may have saved."""
+    return not isinstance(target, ast.Call) and any(
+        write.has_spoilt or write.reaches_caller or any(node.model for node in write.target.nodes)
+        for write in writes
+    )
 
 
 def _kept_results(writes: list[Write]) -> list[Cure]:

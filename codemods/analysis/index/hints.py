@@ -35,3 +35,7 @@ def is_signal(parameter: str) -> bool:
 
 def holds_state(parameter: str) -> bool:
     return _STATE.search(parameter) is not None
+
+
+def is_dataset(base_class: str) -> bool:
+    return base_class.endswith("Dataset")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import re
+from itertools import takewhile
 
-from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index import hints, syntax
 from autograd_fix.analysis.index.source_files import Module
 from autograd_fix.analysis.index.syntax import Located
 
@@ -19,6 +20,22 @@ def is_commented(module: Module, statement: ast.stmt) -> bool:
     while first and lines[first - 1].lstrip().startswith("#"):
         first -= 1
     return any(_IN_PLACE.search(line.partition("#")[2]) for line in lines[first : statement.end_lineno])
+
+
+def heads_its_branch(module: Module, node: Located) -> bool:
+    """Whether its arm of an `if` opens with a comment that calls the work in-place."""
+    around = module.around(node)
+    if len(around) < 2 or not isinstance(around[-2].statement, ast.If):
+        return False
+    above = module.text_lines[: around[-1].block[0].lineno - 1]
+    comments = takewhile(lambda line: line.lstrip().startswith("#"), reversed(above))
+    return any(map(_IN_PLACE.search, comments))
+
+
+def loads_data(module: Module, node: Located) -> bool:
+    """Whether it is in a dataset's class, which makes its tensors before any gradient is recorded."""
+    classes = module.unit_at(node.lineno).classes
+    return any(hints.is_dataset(syntax.last_name(base)) for each in classes for base in each.bases)
 
 
 def is_documented(module: Module, node: Located) -> bool:

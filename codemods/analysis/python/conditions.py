@@ -47,10 +47,12 @@ def test(m: Machine, node: ast.expr) -> Guard:
     if isinstance(node, ast.BoolOp):
         path, is_and = m.path, isinstance(node.op, ast.And)
         with m.paths.only(path):
+            settled = []
             for operand in node.values:
                 if m.path:
                     holds = m.paths.branch(test(m, operand))
-                    m.paths.restrict(holds if is_and else m.guards.negate(holds))
+                    settled.append(m.paths.restrict(holds if is_and else m.guards.negate(holds)))
+            m.paths.join_deliberate(settled)
             return m.path if is_and else m.guards.without(path, m.path)
     value = m.evaluate(node)
     holds = truth(m, value, node)

@@ -9,7 +9,7 @@ from autograd_fix.analysis.autograd import backward, grad_modes
 from autograd_fix.analysis.autograd.op_calls import as_flag
 from autograd_fix.analysis.index import hints, syntax
 from autograd_fix.analysis.index.syntax import Located
-from autograd_fix.analysis.python import decorators, following, unresolved
+from autograd_fix.analysis.python import decorators, following, type_annotations, unresolved
 from autograd_fix.analysis.python.iteration import any_item
 from autograd_fix.analysis.python.names import as_setting
 from autograd_fix.analysis.state import views
@@ -30,11 +30,6 @@ from autograd_fix.analysis.state.values import (
     Value,
 )
 
-_SCALAR_TYPES = frozenset({"int", "float", "bool", "str", "bytes", "complex", "Size", "dtype", "device"})
-_CONTAINER_TYPES = frozenset(
-    {"list", "dict", "set", "tuple", "sequence", "mapping", "iterable", "ordereddict", "mutablemapping"}
-)
-
 
 def call(m: Machine, function: Function, arguments: Arguments, at: Located, needed: bool = False) -> Value:
     caller, key = m.frame, m.call_key(at)
@@ -51,12 +46,12 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
         is_optional = urgency is not following.Urgency.TRAINS
         is_own = caller.is_own and not is_optional
         if urgency is following.Urgency.NONE:
-            return unresolved.defer(m, key, arguments, at)
+            return _defer(m, function, key, arguments, at)
         if not m.budget.covers_calls and urgency is not following.Urgency.TRAINS:
             m.stack.note_exhausted(function)
             if urgency is following.Urgency.WATCHED:
                 return unresolved.give_up(m, arguments)
-            return unresolved.defer(m, key, arguments, at)
+            return _defer(m, function, key, arguments, at)
     if caller.depth >= limits.CALL_DEPTH or _recursion(m, function) >= limits.RECURSION:
         return unresolved.give_up(m, arguments)
     if syntax.is_kernel(function.node):
@@ -76,6 +71,14 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
     before = m.budget.draw_for_call(not is_own)
     result = _run(m, frame, function)
     m.budget.draw_for_call(before)
+    return result
+
+
+def _defer(m: Machine, function: Function, key: int, arguments: Arguments, at: Located) -> Value:
+    result = unresolved.defer(m, key, arguments, at)
+    returns = None if isinstance(function.node, ast.Lambda) else function.node.returns
+    if type_annotations.has_no_gradient(returns) and not m.plan.trains:
+        result.node, result.grad = None, Grad.NO
     return result
 
 
@@ -143,7 +146,7 @@ def _bind(m: Machine, frame: Frame, function: Function, arguments: Arguments, at
         else:
             value = unknown_argument(m, function, parameter, default)
         if type(value) is Data and value.base.kind is Kind.UNKNOWN and parameter.annotation is not None:
-            kind = _annotated_kind(parameter.annotation)
+            kind = type_annotations.kind_of(parameter.annotation)
             value.show(Kind.UNKNOWN if kind is Kind.NUMBER else kind)  # `float` often stands for a 0-d tensor
         variables[name] = value
     if signature.vararg is not None:
@@ -185,7 +188,7 @@ def default_of(m: Machine, function: Function, parameter: ast.arg, default: ast.
 
 def unknown_argument(m: Machine, function: Function, parameter: ast.arg, default: ast.expr | None) -> Value:
     """What a caller out of sight may pass."""
-    kind = Kind.UNKNOWN if parameter.annotation is None else _annotated_kind(parameter.annotation)
+    kind = Kind.UNKNOWN if parameter.annotation is None else type_annotations.kind_of(parameter.annotation)
     usual = None if default is None else default_of(m, function, parameter, default)
     if isinstance(usual, Flag):
         return _either(m, usual, Scalar())
@@ -194,44 +197,11 @@ def unknown_argument(m: Machine, function: Function, parameter: ast.arg, default
         return as_setting(usual)
     if kind is Kind.NUMBER or (is_plain and kind is not Kind.TENSOR):
         return Scalar()
-    is_constant = kind is Kind.ARRAY or hints.holds_integers(parameter.arg)
+    is_constant = (
+        kind is Kind.ARRAY
+        or hints.holds_integers(parameter.arg)
+        or type_annotations.has_no_gradient(parameter.annotation)
+    )
     data = m.fresh(kind, Grad.NO if is_constant else Grad.MAYBE, Origin.ARGUMENT)
     data.storage.name = parameter.arg
     return data if usual is None or usual is NONE or is_plain else _either(m, usual, data)
-
-
-def _annotated_kind(node: ast.expr) -> Kind:
-    kinds = {_named_kind(name) for name in _type_names(node)}
-    return kinds.pop() if len(kinds) == 1 else Kind.UNKNOWN
-
-
-def _type_names(node: ast.expr) -> list[str]:
-    if isinstance(node, ast.BinOp):
-        return _type_names(node.left) + _type_names(node.right)
-    if isinstance(node, ast.Constant):
-        return [] if node.value is None else [str(node.value).rpartition(".")[2]]
-    if isinstance(node, ast.Subscript):
-        if syntax.last_name(node.value) not in ("Optional", "Union"):
-            return _type_names(node.value)
-        parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-        return [name for part in parts for name in _type_names(part)]
-    return [syntax.last_name(node)]
-
-
-def _named_kind(name: str) -> Kind:
-    if name in _SCALAR_TYPES:
-        return Kind.NUMBER
-    if name.endswith("Tensor") and name[:-6] in (
-        "",
-        "Float",
-        "Long",
-        "Bool",
-        "Int",
-        "Half",
-        "Double",
-        "Byte",
-    ):
-        return Kind.TENSOR
-    if name in ("ndarray", "NDArray", "DataFrame", "Series"):
-        return Kind.ARRAY
-    return Kind.CONTAINER if name.lower() in _CONTAINER_TYPES else Kind.UNKNOWN

@@ -191,7 +191,7 @@ def note_deferred(inputs: Tensors, result: Data, keys: tuple[int, ...]) -> None:
             storage.passed_to += keys
 
 
-def defer(m: Machine, key: int, arguments: Arguments, at: Located) -> Value:
+def defer(m: Machine, key: int, arguments: Arguments, at: Located) -> Data:
     """A call into the project that no write has asked for yet."""
     values = arguments.everything()
     receiver = values[0] if values and isinstance(values[0], Instance) else None

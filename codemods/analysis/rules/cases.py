@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.driver.survey import Survey
+from autograd_fix.analysis.index import intent
 from autograd_fix.analysis.index.source_files import Unit
 from autograd_fix.analysis.rules import catalogue
 from autograd_fix.analysis.rules.witnesses import Witnesses
@@ -16,6 +17,7 @@ from autograd_fix.analysis.state.tensors import Grad
 from autograd_fix.rules import Rule
 
 PASSES_OUT = "its function passes `out=`, which torch accepts only without gradient"
+IN_A_DATASET = "it is in a dataset, and nothing shows a gradient"
 IN_PLACE_THROUGHOUT = "its function chooses in-place methods throughout, and nothing shows a gradient"
 
 
@@ -63,6 +65,9 @@ def _written_for_no_gradient(cases: dict[ast.AST, Case], survey: Survey) -> list
             statement = module.around(fault.spot.node)[-1].statement
             chosen.setdefault(module.unit_at(statement.lineno), set()).add(statement)
     proofs = {unit: IN_PLACE_THROUGHOUT for unit, found in chosen.items() if len(found) > limits.MISTAKES}
+    for fault in doubted.values():
+        if intent.loads_data(module, fault.spot.node):
+            proofs[module.unit_at(fault.spot.node.lineno)] = IN_A_DATASET
     for write in (write for run in survey.runs for write in run.writes):
         if write.site.how is How.OUT and write.operand_level and write.recording and not write.deliberate:
             for spot in write.spot.chain():

@@ -79,6 +79,9 @@ class Verdict:
             and not any(write.level for write in self.in_context)
         ):
             return False
+        is_presumed = not assume_tensors and all(write.level < Grad.LIKELY for write in self.writes)
+        if is_presumed and intent.loads_data(self.site.module, self.site.node):
+            return False
         if any(write.on_state for write in self.writes) or not any(write.level for write in self.writes):
             return False
         if all(write.intended for write in self.in_context or self.writes) or _works_on_a_clone(
@@ -103,6 +106,7 @@ class Verdict:
         return (
             is_promised
             or intent.is_commented(module, module.around(node)[-1].statement)
+            or intent.heads_its_branch(module, node)
             or intent.has_its_twin_beside_it(module, node)
         )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
 from typing import TypeVar
 
 from autograd_fix.analysis import limits
@@ -140,6 +141,15 @@ class Paths:
         """On these paths the author asked for in-place work, or tested that there is no gradient."""
         if guard not in self._deliberate:
             self._deliberate.append(guard)
+
+    def join_deliberate(self, parts: list[Guard]) -> None:
+        """Each way into the `else` of `if enabled and x.requires_grad` is deliberate, and so all of it is."""
+        if self._deliberate and all(self.run(part, self._stop_unless_deliberate) == part for part in parts):
+            self.mark_deliberate(reduce(self._guards.either, parts, NEVER))
+
+    def _stop_unless_deliberate(self) -> None:
+        if not self.is_deliberate:
+            self.stop()
 
     @property
     def is_deliberate(self) -> bool:

@@ -61,6 +61,8 @@ class Save:
     """The callable is out of sight, and only presumably saves it."""
     is_deferred: bool = False
     """The call was deferred, so a clash is only a reason to follow it."""
+    unfollowed: tuple[int, ...] = ()
+    """The deferred calls that made the operand which causes the save. They may show it to be a number."""
     overwritten: list[tuple[Guard, Write]] = field(default_factory=list)
 
 
@@ -139,8 +141,10 @@ class Write:
     reaches_caller: bool = False
     reads_target: bool = False
     outlived_loop: Loop | None = None
+    previous: Write | None = None
+    """The write before it on the same tensor, on whatever path, with no save in between."""
     follows: Write | None = None
-    """The write before it on the same tensor, on every path, with no save in between."""
+    """The same, on every path."""
 
     kind: Kind = Kind.UNKNOWN
     """Settled when the run ends, since later uses show it too."""

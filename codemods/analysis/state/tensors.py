@@ -219,6 +219,11 @@ class Data(Value):
         )
 
     @property
+    def is_plain_number(self) -> bool:
+        """A setting that the code also tests, counts with or slices by."""
+        return self.base.used_as_number and self.is_setting and self.node is None
+
+    @property
     def nodes(self) -> tuple[Node, ...]:
         own = () if self.node is None else (self.node,)
         return own if self.detached else own + self.base.history
