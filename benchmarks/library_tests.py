@@ -1,13 +1,13 @@
 """Whether a library still passes its own tests after `--write`.
 
-    python benchmarks/library_tests.py LIBRARY [--import-from DIR] [--tests GLOB] [-- PYTEST-ARGUMENT...]
+    python benchmarks/library_tests.py LIBRARY [OPTIONS] [-- PYTEST-ARGUMENT...]
 
 LIBRARY is a checkout, or the name of an installed package that ships its tests. The fixes go into a copy,
 tests included. The tests that run are those in files named after a changed module, or that name a changed
 function or class. Each that fails is run again on the unchanged library. Exits 1 if one newly fails.
 
 This runs the library's code. Read its test configuration first, and leave out the tests that use the
-network, with `--ignore` or `-k`.
+network with `--leave-out`: some connect as soon as they are imported.
 """
 
 from __future__ import annotations
@@ -50,14 +50,18 @@ def changed_definitions(before: Path, after: Path) -> Iterator[str]:
             yield node.name
 
 
-def tests_for(changed: Sequence[Path], before: Path, after: Path, pattern: str) -> list[str]:
+def tests_for(changed: Sequence[Path], before: Path, after: Path, options: argparse.Namespace) -> list[str]:
     names = {name for path in changed for name in changed_definitions(before / path, after / path)}
     stems = {f"test_{path.stem.strip('_')}" for path in changed}
-    return [
-        path.relative_to(after).as_posix()
-        for path in sorted(after.glob(pattern))
-        if path.stem in stems or not names.isdisjoint(re.findall(r"\w+", path.read_text(encoding="utf-8")))
-    ]
+    found = []
+    for path in sorted(after.glob(options.tests)):
+        name, text = path.relative_to(after).as_posix(), path.read_text(encoding="utf-8")
+        if path.stem in stems or not names.isdisjoint(re.findall(r"\w+", text)):
+            if options.leave_out and re.search(options.leave_out, f"{name}\n{text}"):
+                print(f"left out: {name}")
+            else:
+                found.append(name)
+    return found
 
 
 def outcomes(root: Path, tests: Sequence[str], options: argparse.Namespace) -> dict[tuple[str, str], bool]:
@@ -89,7 +93,7 @@ def compare(folder: Path, options: argparse.Namespace) -> int:
     run_tool("--write", "--silent", ".", cwd=after)
     sources = (path.relative_to(after) for path in sorted(after.rglob("*.py")) if path.is_file())
     changed = [path for path in sources if (before / path).read_bytes() != (after / path).read_bytes()]
-    tests = tests_for(changed, before, after, options.tests)
+    tests = tests_for(changed, before, after, options)
     if not tests:
         sys.exit(f"no test in {options.tests} bears on the {len(changed)} changed files")
     now = outcomes(after, tests, options)
@@ -114,6 +118,7 @@ def main() -> int:
     parser.add_argument("library")
     parser.add_argument("--import-from", default=".", metavar="DIR", help="the folder that holds the package")
     parser.add_argument("--tests", default="**/test_*.py", metavar="GLOB", help="the files to choose from")
+    parser.add_argument("--leave-out", metavar="REGEX", help="the test files whose path or text matches")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="a new folder to leave both copies in")
     parser.add_argument("pytest", nargs="*")
     options = parser.parse_intermixed_args()

@@ -91,7 +91,11 @@ class _Check:
             for node, proof, detail in proofs
         )
         edited = {self.module.unit_at(finding.span.line) for finding in warnings}
-        may_change = bool(errors) or any(self.module.unit_at(each.span.line) in edited for each in declined)
+        # Callers show the dtypes, and run only while they have writes of their own.
+        may_change = bool(errors) or any(
+            self.module.unit_at(each.span.line) in edited or each.reason == out_of_place.OTHER_DTYPE
+            for each in declined
+        )
         return FileReport(
             tuple(sorted([*errors, *warnings], key=lambda finding: finding.span)),
             tuple(sorted([*declined, *self._unfinished(), *disproved], key=lambda each: each.span)),

@@ -11,48 +11,21 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from random import Random
 
+from .templates import (
+    CASTS,
+    FUNCTIONS,
+    LAYERS,
+    METHODS,
+    ROWS,
+    SAME_STORAGE,
+    SAVES,
+    SAVES_NOTHING,
+    TRANSPOSES,
+    UNTRACKED,
+    table,
+)
+
 MATRIX, ROW = "4, 4", "4"
-
-
-def table(text: str) -> list[str]:
-    return [entry.strip() for entry in text.split(";")]
-
-
-# In a template, @ is the tensor, $ an operand and ? a mask.
-SAVES_NOTHING = table("@ + 1; @ * 2; -@; @ + $; @ - $; @.clone(); @ / 3; @.cumsum(0); @.flip(0); 1 - @")
-SAVES = table(
-    """@.sigmoid(); torch.tanh(@); F.relu(@); (@ / 8).exp(); @.softmax(-1); @.sin(); @ * $; @ ** 2; F.gelu(@);
-    @ / (@.norm() + 1); @.abs(); @.clamp(min=0.1); torch.where(?, @, $); @.masked_fill(?, 0.5); F.silu(@);
-    @ - @.max(); F.normalize(@, dim=-1); torch.maximum(@, $); F.log_softmax(@, -1); @ * @.mean();
-    F.leaky_relu(@); @ - @.logsumexp(0); torch.stack([@, @]).sum(0); F.dropout(@, 0.25); @[ids]"""
-)
-SAME_STORAGE = table(
-    """@; @; @[:]; @[...]; @.contiguous(); @.view_as(@); @.float(); @.to(torch.float32); torch.as_tensor(@);
-    @.unsqueeze(0).squeeze(0); @.reshape(@.shape); F.dropout(@, 0.5, False); @.detach(); @.cpu();
-    @[None][0]"""
-)
-TRANSPOSES = table("@.t(); @.T; @.transpose(0, 1); @.permute(1, 0); torch.einsum('ij->ji', @)")
-ROWS = table(
-    """@[0]; @[1]; @[-1]; @[:, 0]; @[:, 2]; @.diagonal(); @.select(0, 2); @.flatten()[4:8];
-    @.narrow(1, 1, 1).squeeze(1); @[0]; @[:, 1]; @.unbind(0)[1]; @.chunk(2)[0][0]"""
-)
-CASTS = table("@.double(); @.double(); @.to(torch.float64); @.bfloat16(); @.to(dtype=torch.bfloat16)")
-METHODS = table(
-    """add_($); mul_($); sub_($, alpha=2); div_(2); add_(1); mul_(0.5); relu_(); sigmoid_(); tanh_(); neg_();
-    clamp_(min=0.2); clamp_(-0.5, 0.5); masked_fill_(?, 0.25); copy_($); zero_(); fill_(0.5); abs_(); sin_();
-    addcmul_($, $); pow_(2); cumsum_(0); index_fill_(0, ids, 0.5); gt_(0.3); uniform_()"""
-)
-FUNCTIONS = table(
-    """F.relu(@, inplace=True); F.relu(@, True); F.leaky_relu(@, 0.1, inplace=True); torch.relu_(@);
-    F.silu(@, inplace=True); F.elu(@, inplace=True); F.hardtanh(@, inplace=True); torch.sigmoid_(@);
-    F.dropout(@, 0.25, inplace=True); torch.clamp_(@, min=0.1)"""
-)
-UNTRACKED = table("@.data.mul_(-0.5); @.data.add_(1); @.data -= 0.75; @.data[0] = -2.0; @.data.fill_(-0.3)")
-LAYERS = table(
-    """nn.ReLU(inplace=True); nn.ReLU(True); nn.LeakyReLU(0.1, inplace=True); nn.SiLU(inplace=True);
-    nn.ELU(inplace=True); nn.Dropout(0.25, inplace=True); nn.ReLU6(inplace=True); nn.Linear(4, 4);
-    nn.Linear(4, 4); nn.Linear(4, 4); nn.Identity(); nn.Sigmoid(); nn.Tanh(); nn.LayerNorm(4); nn.ReLU()"""
-)
 
 
 @dataclass
@@ -97,7 +70,8 @@ class Block:
         self.indent = 0
         self.mixed = False
 
-    def grow(self, statements: int) -> None:
+    def statements(self) -> dict[Callable[[], None], float]:
+        """What may come next, and how often."""
         weights: dict[Callable[[], None], float] = {
             self.compute: 20, self.view: 9, self.store: 5, self.cast: 2.5, self.rebind: 4, self.constant: 2,
             self.operator: 11, self.item: 8, self.method: 8, self.function: 4, self.out: 1.5,
@@ -107,9 +81,11 @@ class Block:
             weights |= {self.branch: 5, self.loop: 4, self.closure: 2}
         if self.depth < 2:
             weights |= {self.helper: 5, self.module: 3 if self.depth == 0 else 0}
+        return weights | ({self.call_closure: 12} if self.closures else {})
+
+    def grow(self, statements: int) -> None:
         for _ in range(statements):
-            extra = {self.call_closure: 12} if self.closures else {}
-            choices = weights | extra
+            choices = self.statements()
             self.random.choices(list(choices), list(choices.values()))[0]()
 
     def chance(self, share: float) -> bool:
@@ -381,7 +357,7 @@ class Block:
         arguments = [self.target()] + ([self.source()] if self.chance(0.4) else [])
         parameters = [replace(each, text=self.script.name("arg")) for each in arguments]
         flags = [self.flags.pop()] if self.flags and self.chance(0.3) else []
-        body = Block(self.script, parameters[::-1], list(flags), self.depth + 1)
+        body = type(self)(self.script, parameters[::-1], list(flags), self.depth + 1)
         body.layer_prefix = prefix
         body.grow(self.random.randint(1, 3))
         extra = flags + [name for name in ("mask", "ids") if any(name in line for line in body.lines)]

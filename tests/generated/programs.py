@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from autograd_fix.options import Options
 
-from .blocks import MATRIX, ROW, Block, Script, Tensor, indented
+from .blocks import MATRIX, ROW, Script, Tensor, indented
+from .structures import KEPT, LibraryBlock
 
 _OPTIONS = {
     Options(): 7,
@@ -57,7 +58,7 @@ def _program(random: Random) -> Program:
         Tensor("b", ROW, script.storage(), leaf=True),
         Tensor("w", MATRIX, script.storage(), leaf=True),
     ]
-    block = Block(script, list(inputs), ["second", "first"])
+    block = LibraryBlock(script, list(inputs), ["second", "first"])
     start = random.choice(["x @ w", "x * w", "x + w", "F.linear(x, w, b)", "torch.tanh(x @ w)", "w * 2"])
     block.bind(start, Tensor("", MATRIX, script.storage()))
     block.grow(random.randint(2, 8))
@@ -75,7 +76,10 @@ def _program(random: Random) -> Program:
     else:
         watched += outputs  # as in a library: the backward is the caller's
 
+    keeps = any(KEPT in line for part in (block.lines, *script.definitions) for line in part)
+    watched += [f"*[torch.as_tensor(each).detach() for each in {KEPT}]"] * keeps
     setup = [
+        *[f"{KEPT}.clear()"] * keeps,
         "x = torch.randn(4, 4)",
         "w = weight = "
         + random.choice(["torch.randn(4, 4, requires_grad=True)", "nn.Parameter(torch.randn(4, 4))"]),
@@ -98,9 +102,12 @@ def _program(random: Random) -> Program:
         ["from types import SimpleNamespace"] * ("SimpleNamespace" in text)
         + ["import torch", "import torch.nn as nn", "import torch.nn.functional as F"],
         *([["class Holder:", "    pass"]] if "Holder" in text else []),
+        *[[f"{KEPT} = []"]] * keeps,
         *script.definitions,
         [f"def step({', '.join(flags)}):", *indented(body)],
         ["def main():", f"    return [{call}]"],
     ]
+    if block.chance(0.1):
+        parts.insert(1, [f"SETTING_{number} = {number}" for number in range(400)])
     options = random.choices(list(_OPTIONS), list(_OPTIONS.values()))[0]
     return Program("\n\n\n".join("\n".join(part) for part in parts) + "\n", options)

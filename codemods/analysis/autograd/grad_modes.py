@@ -23,7 +23,8 @@ def from_call(name: str, arguments: Arguments) -> Mode | None:
     if name == "inference_mode":
         return Mode(grad=None if constant(arguments.get(0, "mode"), True) is False else False)
     if name == "autocast":
-        return Mode(autocast=constant(arguments.keywords.get("enabled"), True) is not False)
+        enabled = arguments.keywords.get("enabled")
+        return Mode(autocast=constant(enabled, True) is not False, is_sure=enabled is None)
     return None
 
 

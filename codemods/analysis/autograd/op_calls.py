@@ -26,7 +26,7 @@ from autograd_fix.analysis.state.guards import Unknown
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import read
 from autograd_fix.analysis.state.tape import How, Node, Tensors, Write
-from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Layout
+from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Layout, Origin
 from autograd_fix.analysis.state.values import NONE, Arguments, Choice, Const, Flag, Items, Value, options
 from autograd_fix.facts import RESULT, WEIGHT, Form, Op
 
@@ -188,12 +188,22 @@ def _save(m: Machine, call: Call, node: Node | None, saves: Saves, result: Value
             for guard, data in given.tensors:
                 if kept in call.form.copied_if_strided and data.layout is Layout.PERMUTED:
                     continue
+                if m.mode.surely_autocast and _is_cast_first(call, data):
+                    continue
                 save = graph.save(node, guard, data, call.short_name, level, expression_for(given, data))
                 save.is_own = kept in needing and data.level > Grad.NO
                 if not save.is_own and level < Grad.YES:
                     save.unfollowed = tuple(key for _, each in needers for key in each.storage.returned_by)
                 if data.may_view is not None:
                     graph.presume_save(node, guard, data.may_view, level, save.expression).op = save.op
+
+
+def _is_cast_first(call: Call, data: Data) -> bool:
+    """An op that autocast lowers saves a half-precision copy of what was computed outside autocast."""
+    name = call.short_name.lower()
+    is_lowered = name == "linear" or bool((op := facts.op(f"torch.{name}")) and op.is_lowered)
+    is_made_here = data.storage.origin is Origin.LOCAL and not data.storage.returned_by
+    return is_lowered and is_made_here and data.dtype in (None, "float32")
 
 
 def expression_for(given: Operand, data: Data) -> ast.expr | None:

@@ -95,7 +95,7 @@ def _rewrite_call(verdict: Verdict, target: ast.expr, cast: bool, is_error: bool
 def _is_worth_a_clone(target: ast.expr, writes: list[Write]) -> bool:
     """A clone that keeps the write only protects a tensor that code out of sight may have saved."""
     return not isinstance(target, ast.Call) and any(
-        write.has_spoilt or write.reaches_caller or any(node.model for node in write.target.nodes)
+        write.reaches_caller or any(node.model and not node.deferred for node in write.target.nodes)
         for write in writes
     )
 

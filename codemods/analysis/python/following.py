@@ -64,7 +64,7 @@ def _fills_a_container(m: Machine, arguments: Arguments) -> bool:
 def _may_show_a_dtype(m: Machine, function: Function) -> bool:
     """A helper with a factory in it, whose result may become the operand of a write under study."""
     frame = m.frame
-    if not frame.is_own or frame.statement is None or m.mode.constructing or m.plan.is_entry:
+    if not frame.is_own or frame.statement is None or m.mode.constructing:
         return False
     if getattr(function.node, "name", "") == "forward" or frame.function is None:
         return False

@@ -22,6 +22,7 @@ class RunMode:
     def __init__(self) -> None:
         self.recording = True
         self.autocast = False
+        self.surely_autocast = False
         self.constructing = False
         """Inside the constructor of a module."""
         self.guessing = False
@@ -49,6 +50,7 @@ class RunMode:
         self.tolerates_writes |= any(mode.tolerates_writes for mode in found)
         if any(mode.autocast is not None for mode in found):
             self.autocast = any(mode.autocast for mode in found)
+            self.surely_autocast = all(mode.is_sure for mode in found)
 
 
 class _Scope:

@@ -314,9 +314,15 @@ class Mode(Value):
     error."""
 
     def __init__(
-        self, grad: bool | None = None, autocast: bool | None = None, tolerates_writes: bool = False
+        self,
+        grad: bool | None = None,
+        autocast: bool | None = None,
+        tolerates_writes: bool = False,
+        is_sure: bool = False,
     ) -> None:
         self.grad, self.autocast, self.tolerates_writes = grad, autocast, tolerates_writes
+        self.is_sure = is_sure
+        """Whether autocast is on whatever the settings are."""
 
 
 def options(value: Value) -> list[Value]:
