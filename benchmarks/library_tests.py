@@ -77,6 +77,8 @@ def outcomes(root: Path, tests: Sequence[str], options: argparse.Namespace) -> d
         env={**os.environ, "PYTHONPATH": path},
         stdout=subprocess.DEVNULL,
     )
+    if not report.exists():
+        sys.exit(f"pytest ran no test in {root}")
     files = {test.removesuffix(".py").replace("/", "."): test for test in tests}
     found = {}
     for case in ElementTree.parse(report).iter("testcase"):

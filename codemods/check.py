@@ -30,7 +30,7 @@ from autograd_fix.rules import Rule
 
 OUT_OF_BUDGET = "the budget ran out before all of it and its calls were followed"
 
-ONLY_FOR_OPTIMIZERS = "only optimizers call it, which record no gradient"
+NEVER_RECORDED = "only optimizers and code under `no_grad` call it"
 _REFUSALS = (Rule.LEAF_WRITTEN, Rule.SHARED_VIEW_WRITTEN)
 
 libraries.load()
@@ -83,9 +83,7 @@ class _Check:
                 outcome = self._warning(verdict)
                 warnings.append(outcome) if isinstance(outcome, Finding) else declined.append(outcome)
         proofs = [(fault.spot.node, proof, fault.rule.code) for fault, proof in cleared]
-        proofs += [
-            (function, ONLY_FOR_OPTIMIZERS, function.name) for function in self.survey.only_for_optimizers
-        ]
+        proofs += [(function, NEVER_RECORDED, function.name) for function in self.survey.never_recorded]
         disproved = (
             Note(self.module.path, self.module.span(node), "cleared", proof, detail)
             for node, proof, detail in proofs

@@ -271,7 +271,7 @@ def _cast_or_copy(m: Machine, call: Call, data: Data) -> Data:
     ):
         other.restriction = replace(data.restriction, is_certain=False)
     other.is_sparse |= "sparse" in name
-    other.base.fresh |= call.op.allocates  # `x.new(n)`, unless `n` is a tensor
+    other.base.fresh |= call.op.allocates or constant(named(call.op, call.operands, "copy")) is True
     other.has_factory_dtype &= name not in _CASTS or (name == "to" and dtype is None and _only_moves(call))
     if name in ("to", "type", "type_as") and dtype is None:
         like = call.operands.get(1)

@@ -111,6 +111,9 @@ def _applied(m: Machine, data: Data, described: Write) -> Write:
             before = before.previous
     if before is not None and before.spot.frame is m.frame and m.guards.implies(m.path, before.guard):
         write.follows = before
+    write.is_after_out = write.site.how is How.OUT or (before is not None and before.is_after_out)
+    if write.is_after_out and write.site.how not in (How.OUT, How.FLAG):
+        write.intended |= write.level < Grad.LIKELY
     if not _reshapes_a_local_view(m, write):
         _find_obstacle(m, write)
     return write

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from autograd_fix.analysis.driver.callers import CallerIndex
 from autograd_fix.analysis.driver.roots import Root
-from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index import hints, syntax
 from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.index.program import Program
 from autograd_fix.analysis.index.source_files import Definition, Module, Unit
@@ -39,11 +39,10 @@ def units(program: Program, module: Module, assume_tensors: bool) -> list[Unit]:
     return [unit for unit in found if _is_in_a_model(program, unit) or _is_used_in_training(program, unit)]
 
 
-def optimizer_helpers(module: Module, chosen: list[Unit]) -> list[Definition]:
-    """The functions that `units` has left out because all their callers are optimizers."""
-    left = (unit for unit in module.outline.units(Mark.WRITE) if not unit.classes and unit not in chosen)
-    functions = filter(None, (unit.function for unit in left)) if module.uses_torch else ()
-    return [function for function in functions if not syntax.turns_grad_off(function)]
+def unrecorded_helpers(module: Module, chosen: list[Unit]) -> list[Definition]:
+    """The functions that `units` has left out because none of their callers records gradient."""
+    left = (unit for unit in module.outline.units(Mark.WRITE) if unit not in chosen and module.uses_torch)
+    return [unit.function for unit in left if unit.function and not _turns_recording_off(unit)]
 
 
 def _is_in_a_model(program: Program, unit: Unit) -> bool:
@@ -71,19 +70,38 @@ def _is_never_recorded(program: Program, unit: Unit, seen: frozenset[Unit] = fro
     module, function = unit.module, unit.function
     if function is None:
         return False
-    if unit.classes:
-        is_called_on_self = f"self.{function.name}(" in module.code
-        is_optimizer = any(_is_torchs_optimizer(module, base) for base in unit.classes[-1].bases)
-        return is_optimizer or (syntax.turns_grad_off(function) and not is_called_on_self)
-    if syntax.turns_grad_off(function):
-        return True
-    optimizers = program.files_with("Optimizer)")
-    if not any(module.path in (path, *program.imports.imported(path)) for path in optimizers):
+    if _turns_recording_off(unit):
+        calls = module.matches(re.compile(rf"self\.{function.name}\(")) if unit.classes else ()
+        methods = {module.unit_at(around[-1].statement.lineno) for _, around in calls} - seen - {unit}
+        return _is_optimizer(unit) or all(
+            _is_never_recorded(program, each, seen | {unit}) for each in methods
+        )
+    if not _has_all_callers_in_sight(program, unit, function):
         return False
-    # The helpers that only an optimizer calls are its internals too.
-    callers = set(CallerIndex(program).of_function(Root(unit), False).roots)
-    units = {caller.unit for caller in callers} - seen
+    callers = CallerIndex(program).of_function(Root(unit), False)
+    units = {caller.unit for caller in callers.roots} - seen - {unit}
     return bool(units) and all(_is_never_recorded(program, each, seen | {unit}) for each in units)
+
+
+def _has_all_callers_in_sight(program: Program, unit: Unit, function: Definition) -> bool:
+    """An optimizer's helper, or a private one in a file that turns gradient off somewhere."""
+    module = unit.module
+    if hints.is_private(function.name) and (
+        "@torch.no_grad" in module.code or "@torch.inference" in module.code
+    ):
+        return True
+    optimizers = () if unit.classes else program.files_with("Optimizer)")
+    return any(module.path in (path, *program.imports.imported(path)) for path in optimizers)
+
+
+def _turns_recording_off(unit: Unit) -> bool:
+    return _is_optimizer(unit) or (unit.function is not None and syntax.turns_grad_off(unit.function))
+
+
+def _is_optimizer(unit: Unit) -> bool:
+    return bool(unit.classes) and any(
+        _is_torchs_optimizer(unit.module, base) for base in unit.classes[-1].bases
+    )
 
 
 def _is_torchs_optimizer(module: Module, base: ast.expr) -> bool:

@@ -10,7 +10,7 @@ from autograd_fix.analysis import limits
 from autograd_fix.analysis.driver import outcome
 from autograd_fix.analysis.index import hints, syntax
 from autograd_fix.analysis.index.outline import WRITING
-from autograd_fix.analysis.index.source_files import Unit
+from autograd_fix.analysis.index.source_files import Definition, Unit
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.libraries import torch_parameters
 from autograd_fix.analysis.python import classes, functions, lineage, names, registry
@@ -285,6 +285,16 @@ def _exercise_all(m: Machine, values: list[Value], at: Located, depth: int) -> N
         _exercise(m, value, at, depth + 1)
 
 
+def _is_handed_on(function: ast.AST, unit: Unit) -> bool:
+    """Whether the code around a nested function does more with it than call it."""
+    if not isinstance(function, Definition):
+        return False
+    nodes = [node for statement in unit.body for node in ast.walk(statement)]
+    callees = {node.func for node in nodes if isinstance(node, ast.Call)}
+    uses = (node for node in nodes if isinstance(node, ast.Name) and node.id == function.name)
+    return bool(function.decorator_list) or not callees.issuperset(uses)
+
+
 def _run_closures(m: Machine, unit: Unit) -> None:
     """Nested functions may be called from anywhere, so they too run with unknown arguments."""
     done: set[ast.AST] = set()
@@ -301,5 +311,5 @@ def _run_closures(m: Machine, unit: Unit) -> None:
             for method in lineage.methods(m, value):
                 if method.cls is value and unit.module.outline.has(method.node, *WRITING):
                     _run_method(m, value, method, Exposure())
-        elif not isinstance(value.node, ast.Lambda) or value.node not in m.stack.called:
+        elif value.node not in m.stack.called or _is_handed_on(value.node, unit):
             _exercise(m, _enter(m, value, None), value.node)

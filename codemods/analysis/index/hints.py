@@ -39,3 +39,8 @@ def holds_state(parameter: str) -> bool:
 
 def is_dataset(base_class: str) -> bool:
     return base_class.endswith("Dataset")
+
+
+def is_private(function: str) -> bool:
+    """Code outside the project does not call it."""
+    return function.startswith("_") and not function.endswith("__")

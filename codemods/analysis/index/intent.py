@@ -38,6 +38,15 @@ def loads_data(module: Module, node: Located) -> bool:
     return any(hints.is_dataset(syntax.last_name(base)) for each in classes for base in each.bases)
 
 
+def reads_a_clone(node: Located) -> bool:
+    """In `x[0] = f(x[0].clone())` the author has kept what is saved apart from the write."""
+    if not isinstance(node, ast.Assign) or not isinstance(node.targets[0], ast.Subscript):
+        return False
+    name = syntax.root_name(node.targets[0])
+    calls = (each for each in ast.walk(node.value) if isinstance(each, ast.Call))
+    return any(syntax.last_name(each) == "clone" and syntax.root_name(each) == name for each in calls)
+
+
 def is_documented(module: Module, node: Located) -> bool:
     """Whether the docstring of its function, or of that one's class, says "in place"."""
     owners = (

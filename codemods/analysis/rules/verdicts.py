@@ -80,7 +80,9 @@ class Verdict:
         ):
             return False
         is_presumed = not assume_tensors and all(write.level < Grad.LIKELY for write in self.writes)
-        if is_presumed and intent.loads_data(self.site.module, self.site.node):
+        alone = [write for write in self.writes if write not in self.in_context]
+        is_constant = bool(alone) and not any(write.level for write in alone)
+        if is_presumed and (is_constant or intent.loads_data(self.site.module, self.site.node)):
             return False
         if any(write.on_state for write in self.writes) or not any(write.level for write in self.writes):
             return False
@@ -106,6 +108,7 @@ class Verdict:
         return (
             is_promised
             or intent.is_commented(module, module.around(node)[-1].statement)
+            or intent.reads_a_clone(node)
             or intent.heads_its_branch(module, node)
             or intent.has_its_twin_beside_it(module, node)
         )

@@ -141,6 +141,8 @@ class Write:
     reaches_caller: bool = False
     reads_target: bool = False
     outlived_loop: Loop | None = None
+    is_after_out: bool = False
+    """The tensor was filled through `out=`, which takes no gradient."""
     previous: Write | None = None
     """The write before it on the same tensor, on whatever path, with no save in between."""
     follows: Write | None = None

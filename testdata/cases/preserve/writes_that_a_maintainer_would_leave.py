@@ -59,6 +59,25 @@ def per_pixel(points, size: tuple[int, int]):
     return points
 
 
+def centred_grid(points):
+    grid = points * 2
+    grid[:, 0] = grid[:, 0].clone() ** 2  # leave
+    copy = grid.to(torch.float32, copy=True)
+    copy[:, 1] = 0.0  # leave
+    return copy
+
+
+class Greedy(nn.Module):
+    @torch.no_grad()
+    def forward(self, scores):
+        return self._best(scores)
+
+    def _best(self, scores):
+        chances = scores.softmax(-1)
+        chances /= chances.norm()  # leave
+        return chances.argmax(-1)
+
+
 class Pitches(Dataset):
     def __getitem__(self, index):
         return self.centred(torch.arange(4.0) + index, 2.0)
@@ -73,7 +92,7 @@ def main():
     layer = nn.Linear(4, 4)
     scores = layer(Pitches()[1].expand(3, 4))
     parts = [side_by_side(scores, 4), without_diagonal(scores), shifted(scores), rescaled(scores, True)]
-    parts.append(per_pixel(scores, (2, 3)))
+    parts += [per_pixel(scores, (2, 3)), centred_grid(scores)]
     sum(part.sin().sum() for part in parts).backward()
-    counts = [count_errors([[1, 2]], [[1, 3]]), kept_lengths(scores, scores > 0)]
+    counts = [count_errors([[1, 2]], [[1, 3]]), kept_lengths(scores, scores > 0), Greedy()(scores)]
     return [layer.weight.grad, *parts, *counts]
