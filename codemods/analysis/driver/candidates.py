@@ -72,7 +72,8 @@ def _is_never_recorded(program: Program, unit: Unit, seen: frozenset[Unit] = fro
         return False
     if _turns_recording_off(unit):
         calls = module.matches(re.compile(rf"self\.{function.name}\(")) if unit.classes else ()
-        methods = {module.unit_at(around[-1].statement.lineno) for _, around in calls} - seen - {unit}
+        recorded = (around for _, around in calls if not any(_is_no_grad(each.statement) for each in around))
+        methods = {module.unit_at(around[-1].statement.lineno) for around in recorded} - seen - {unit}
         return _is_optimizer(unit) or all(
             _is_never_recorded(program, each, seen | {unit}) for each in methods
         )
@@ -96,6 +97,11 @@ def _has_all_callers_in_sight(program: Program, unit: Unit, function: Definition
 
 def _turns_recording_off(unit: Unit) -> bool:
     return _is_optimizer(unit) or (unit.function is not None and syntax.turns_grad_off(unit.function))
+
+
+def _is_no_grad(statement: ast.stmt) -> bool:
+    managers = statement.items if isinstance(statement, ast.With) else ()
+    return any(syntax.last_name(each.context_expr) in ("no_grad", "inference_mode") for each in managers)
 
 
 def _is_optimizer(unit: Unit) -> bool:
