@@ -68,30 +68,37 @@ def _is_used_in_training(program: Program, unit: Unit) -> bool:
 def _is_never_recorded(program: Program, unit: Unit, seen: frozenset[Unit] = frozenset()) -> bool:
     """Without gradient a write is not ours, but it can spoil what its object's other methods saved."""
     module, function = unit.module, unit.function
-    if function is None:
+    if function is None or _is_optimizer(unit):
+        return function is not None
+    if syntax.turns_grad_off(function):
+        callers = _recording_callers(module, rf"self\.{function.name}\(") if unit.classes else set()
+    elif hints.is_private(function.name) and "@torch.no_grad" in module.code:
+        paths = [
+            each for each in program.imports.importers(module.path) if function.name in program.text(each)
+        ]
+        users = [module, *filter(None, map(program.context, paths))]
+        callers = {
+            each for user in users for each in _recording_callers(user, rf"(?<!def )\b{function.name}\b")
+        }
+        if not callers - {unit}:
+            return False
+    elif not unit.classes and _is_near_an_optimizer(program, module):
+        callers = {each.unit for each in CallerIndex(program).of_function(Root(unit), False).roots}
+        if not callers - seen:
+            return False
+    else:
         return False
-    if _turns_recording_off(unit):
-        calls = module.matches(re.compile(rf"self\.{function.name}\(")) if unit.classes else ()
-        recorded = (around for _, around in calls if not any(_is_no_grad(each.statement) for each in around))
-        methods = {module.unit_at(around[-1].statement.lineno) for around in recorded} - seen - {unit}
-        return _is_optimizer(unit) or all(
-            _is_never_recorded(program, each, seen | {unit}) for each in methods
-        )
-    if not _has_all_callers_in_sight(program, unit, function):
-        return False
-    callers = CallerIndex(program).of_function(Root(unit), False)
-    units = {caller.unit for caller in callers.roots} - seen - {unit}
-    return bool(units) and all(_is_never_recorded(program, each, seen | {unit}) for each in units)
+    return all(_is_never_recorded(program, each, seen | {unit}) for each in callers - seen - {unit})
 
 
-def _has_all_callers_in_sight(program: Program, unit: Unit, function: Definition) -> bool:
-    """An optimizer's helper, or a private one in a file that turns gradient off somewhere."""
-    module = unit.module
-    if hints.is_private(function.name) and (
-        "@torch.no_grad" in module.code or "@torch.inference" in module.code
-    ):
-        return True
-    optimizers = () if unit.classes else program.files_with("Optimizer)")
+def _recording_callers(module: Module, call: str) -> set[Unit]:
+    found = (around for _, around in module.matches(re.compile(call)))
+    recorded = (around for around in found if not any(_is_no_grad(each.statement) for each in around))
+    return {module.unit_at(around[-1].statement.lineno) for around in recorded}
+
+
+def _is_near_an_optimizer(program: Program, module: Module) -> bool:
+    optimizers = program.files_with("Optimizer)")
     return any(module.path in (path, *program.imports.imported(path)) for path in optimizers)
 
 
