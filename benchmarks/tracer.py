@@ -1,6 +1,6 @@
 """The cost of a training step under the tracer, beside the plain step and anomaly mode.
 
-    python benchmarks/tracer.py [time | memory]
+    python benchmarks/tracer.py [time | memory | keep-going]
 
 Times are CPU seconds on one thread, the least of several rounds that take turns. Memory is the peak
 resident size of a fresh process, on Linux. The ResNet needs torchvision.
@@ -15,14 +15,15 @@ import subprocess
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from autograd_fix.trace import trace
+from autograd_fix.trace import AutogradFault, trace
 
 ROUNDS = 7
 MODES: dict[str, Callable[[], Any]] = {
@@ -30,6 +31,12 @@ MODES: dict[str, Callable[[], Any]] = {
     "tracer": trace,
     "anomaly": torch.autograd.detect_anomaly,
 }
+
+
+@contextlib.contextmanager
+def keeping_going() -> Iterator[None]:
+    with contextlib.suppress(AutogradFault), trace(keep_going=True):
+        yield
 
 
 def torchvision_models() -> Any:
@@ -53,6 +60,20 @@ def resnet() -> tuple[nn.Module, torch.Tensor]:
     return torchvision_models().resnet18(num_classes=10), torch.randn(8, 3, 64, 64)
 
 
+def resnet_with_late_shortcuts(*, is_faulty: bool) -> tuple[nn.Module, torch.Tensor]:
+    """Each block adds its shortcut after the last ReLU, which has saved its result."""
+
+    def forward(block: Any, x: torch.Tensor) -> torch.Tensor:
+        out = block.relu(block.bn2(block.conv2(block.relu(block.bn1(block.conv1(x))))))
+        shortcut = x if block.downsample is None else block.downsample(x)
+        return out.add_(shortcut) if is_faulty else out + shortcut
+
+    model, inputs = resnet()
+    for block in (each for each in model.modules() if type(each).__name__ == "BasicBlock"):
+        block.forward = partial(forward, block)
+    return model, inputs
+
+
 def transformer() -> tuple[nn.Module, torch.Tensor]:
     encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(128, 4, 512, batch_first=True), 4)
     model = nn.Sequential(nn.Embedding(1000, 128), encoder, nn.Flatten(), nn.Linear(32 * 128, 10))
@@ -60,11 +81,15 @@ def transformer() -> tuple[nn.Module, torch.Tensor]:
 
 
 MODELS = {"mlp": (mlp, 100), "resnet": (resnet, 2), "transformer": (transformer, 5)}
+RESNETS = {
+    name: (partial(resnet_with_late_shortcuts, is_faulty=name == "faulty"), 2)
+    for name in ("faulty", "repaired")
+}
 
 
 def training_step(name: str) -> Callable[[], None]:
     torch.manual_seed(0)
-    model, inputs = MODELS[name][0]()
+    model, inputs = (MODELS | RESNETS)[name][0]()
     labels = torch.randint(10, (len(inputs),))
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
 
@@ -96,7 +121,7 @@ def report_time() -> None:
 
 def print_peaks(name: str, mode: str, marks: list[int]) -> None:
     step = training_step(name)
-    with MODES[mode]():
+    with MODES.get(mode, keeping_going)():
         for number in range(1, marks[-1] + 1):
             step()
             if number in marks:
@@ -118,9 +143,26 @@ def report_memory() -> None:
         print(f"{name:12} peak after 1,000 steps {late / early:.3f}x that after 100")
 
 
+def report_keep_going() -> None:
+    runs = {"repaired": contextlib.nullcontext, "faulty": keeping_going}
+    steps, best = {name: training_step(name) for name in runs}, dict.fromkeys(runs, float("inf"))
+    for _ in range(2 * ROUNDS):
+        for name, context in runs.items():
+            with context():
+                steps[name]()
+                start = time.process_time()
+                steps[name]()
+                best[name] = min(best[name], time.process_time() - start)
+    (repaired,), (faulty,) = peaks("repaired", "plain", 10), peaks("faulty", "keep-going", 10)
+    print(
+        f"faulty ResNet under --keep-going: {best['faulty'] / best['repaired']:.2f}x the repaired one's step,"
+        f" {faulty / repaired:.2f}x its peak memory"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", nargs="?", choices=["time", "memory", "peaks"])
+    parser.add_argument("what", nargs="?", choices=["time", "memory", "keep-going", "peaks"])
     parser.add_argument("details", nargs="*", help=argparse.SUPPRESS)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -131,6 +173,8 @@ def main() -> None:
         report_time()
     if options.what in (None, "memory"):
         report_memory()
+    if options.what in (None, "keep-going"):
+        report_keep_going()
 
 
 if __name__ == "__main__":

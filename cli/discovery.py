@@ -42,6 +42,13 @@ def is_generated(header: str) -> bool:
     return bool(match and _SAYS_GENERATED.search(match[0]))
 
 
+def is_generated_file(path: Path) -> bool:
+    try:
+        return is_generated(path.read_bytes().decode(errors="replace"))
+    except OSError:
+        return False  # the engine will name the cause
+
+
 class Discovery:
     def __init__(self, settings: SettingsFinder) -> None:
         self.targets: dict[Path, Target] = {}

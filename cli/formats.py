@@ -102,6 +102,11 @@ def _annotation(finding: Finding, presentation: Presentation) -> str:
         f"{place(presentation.name(each.path), each.cell, each.line)}: {each.message}"
         for each in finding.related
     ]
+    lines += (
+        [f"fix: {finding.fix.description}"]
+        if finding.fix and finding.fix.description not in finding.message
+        else []
+    )
     listed = ",".join(
         f"{key}={_escape_command(str(value)).replace(':', '%3A').replace(',', '%2C')}"
         for key, value in properties.items()

@@ -18,6 +18,7 @@ from autograd_fix.cli.settings import SettingsFinder
 from autograd_fix.cli.summary import Mode, Summary, note_lines
 from autograd_fix.cli.text_report import Presentation
 from autograd_fix.engine import Engine, FileChange, Report, automatic_jobs
+from autograd_fix.findings import FAULTS
 from autograd_fix.project import Scope
 from autograd_fix.source.document import Contents, Document, SourceError, is_notebook
 from autograd_fix.workspace import Workspace
@@ -45,7 +46,8 @@ class Job:
         """The exit code, and what standard input has become."""
         found = Discovery(self.settings)
         overlays = self._discover(found)
-        targets = list(found.targets.values())
+        previews = self.output_format is OutputFormat.full and not (self.silent or self.statistics)
+        targets = [replace(target, previews=FAULTS if previews else ()) for target in found.targets.values()]
         jobs = self.jobs or automatic_jobs(list(found.targets))
         progress = console.ProgressBar()
         try:
@@ -63,10 +65,15 @@ class Job:
         self._show(
             report,
             changes,
-            Presentation(False, self.absolute_paths, sources.document, engine.writable),
+            Presentation(
+                False, self.absolute_paths, sources.document, engine.writable, self._allows_unsafe_fixes
+            ),
             found,
         )
         return self._exit_code(report, changes), changes[0].after if changes else self.stdin
+
+    def _allows_unsafe_fixes(self, path: Path) -> bool:
+        return self.settings.selection_for(path).options.unsafe_fixes
 
     def _discover(self, found: Discovery) -> dict[Path, Contents]:
         overlays = self._add_stdin(found, self.stdin) if self.stdin is not None else {}

@@ -14,22 +14,21 @@ from autograd_fix.cli.formats import OutputFormat
 from autograd_fix.cli.run_job import RunJob
 from autograd_fix.cli.settings import Layer, Settings, SettingsFinder
 from autograd_fix.trace.journal import Plan
-from autograd_fix.trace.launch import Program
+from autograd_fix.trace.program import Program, as_command
 from autograd_fix.trace.requirements import TorchUnavailable, require_torch
 
 HELP = """\
-Usage: autograd-fix run [OPTIONS] SCRIPT [ARG...]
-       autograd-fix run [OPTIONS] -m MODULE [ARG...]
+Usage: autograd-fix run [OPTIONS] SCRIPT | -m MODULE | -- COMMAND  [ARG...]
 Run a program, and name each write that breaks its backward pass.
 
 Examples:
   autograd-fix run train.py --lr 0.1         what follows SCRIPT is the program's
   autograd-fix run --steps 3 --diff train.py          three steps, then the patch
   autograd-fix run --verify --write train.py          write it if it is proved
-  autograd-fix run -m torch.distributed.run --nproc-per-node 2 train.py
+  autograd-fix run -- torchrun --nproc-per-node 2 train.py   or bash, pytest, ...
 Options:
   --steps N      stop after N optimizer steps
-  --keep-going   go on after the first faulty backward, with wrong gradients
+  --keep-going   train on: copy what a write would spoil, and report each fault
   --diff         only the patch on stdout      --write   apply it (also --fix)
   --verify       run the patch on a copy, and compare its gradients
   --unsafe-fixes, --keep-dtype, --assume-tensors, --minimal, --isolated
@@ -76,13 +75,12 @@ def run(
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Changes nothing here.")] = False,
 ) -> None:
     if not words:
-        raise UsageError("name the program: `autograd-fix run SCRIPT`, or `autograd-fix run -m MODULE`")
+        raise UsageError("name the program: `autograd-fix run SCRIPT`, `run -m MODULE` or `run -- COMMAND`")
     if diff and write:
         raise UsageError("--diff and --write cannot be used together")
     if statistics and not (output_format.is_for_people or output_format is OutputFormat.json):
         raise UsageError(f"--statistics has no {output_format.value} format")
-    program = Program(words[0], tuple(words[1:]), is_module)
-    _check_program(program)
+    program = _program(words, is_module)
     if output_file is not None:
         _check_output_file(output_file, program)
     flags = Layer.from_flags(
@@ -95,7 +93,7 @@ def run(
     )
     settings = SettingsFinder(flags, isolated=isolated)
     # A wrong setting must not surface only after hours of training.
-    settings.for_folder(Path.cwd() if is_module else Path(program.target).resolve().parent)
+    settings.for_folder(program.scripts[0].parent if program.scripts else Path.cwd())
     job = RunJob(
         program,
         Plan(steps, keep_going),
@@ -113,19 +111,24 @@ def run(
     raise typer.Exit(job.run())
 
 
-def _check_program(program: Program) -> None:
-    name = program.target
-    if program.is_module:
+def _program(words: list[str], is_module: bool) -> Program:
+    name, arguments = words[0], tuple(words[1:])
+    if is_module:
         top = name.partition(".")[0]
         in_cwd = top and importlib.machinery.PathFinder.find_spec(top, [os.getcwd()])
         if not (in_cwd or (top and top != "__main__" and importlib.util.find_spec(top))):
             raise UsageError(f"no module named {name!r}")
     elif name.endswith(".ipynb"):
-        raise UsageError(f"{name}: is a notebook; put `with autograd_fix.trace():` around the code in a cell")
+        raise UsageError(
+            f"{name}: is a notebook; in it, use `%load_ext autograd_fix` and `%%autograd_fix`,"
+            " or `with autograd_fix.trace():`"
+        )
+    elif command := as_command(name, arguments):
+        return command  # its Python may be another environment's
     elif not os.path.exists(name):
-        hint = "; leave it out, as in `autograd-fix run train.py`" if name.startswith("python") else ""
-        hint = "; use `autograd-fix run -m torch.distributed.run ...`" if name == "torchrun" else hint
-        raise UsageError(f"{name}: does not exist{hint}")
+        raise UsageError(
+            f"{name}: does not exist" + ("" if name.endswith(".py") else ", and is no command on PATH")
+        )
     elif os.path.isdir(name) and not os.path.isfile(os.path.join(name, "__main__.py")):
         raise UsageError(f"{name}: is a folder with no __main__.py")
     elif not os.access(name, os.R_OK):
@@ -134,10 +137,11 @@ def _check_program(program: Program) -> None:
         require_torch()
     except TorchUnavailable as error:
         raise UsageError(str(error)) from None
+    return Program(name, arguments, is_module)
 
 
 def _check_output_file(path: Path, program: Program) -> None:
     if path.is_dir():
         raise UsageError(f"{path}: cannot be written: it is a folder")
-    if path.exists() and (path.suffix == ".py" or path.resolve() == Path(program.target).resolve()):
+    if path.exists() and (path.suffix == ".py" or path.resolve() in program.scripts):
         raise UsageError(f"--output-file would overwrite {path}, which is source code")

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from autograd_fix.cli import PROGRAM, console, formats
 from autograd_fix.cli.console import UsageError, display_path, emit, printable
-from autograd_fix.cli.discovery import is_generated
+from autograd_fix.cli.dependency_report import ways_on
+from autograd_fix.cli.discovery import is_generated_file
 from autograd_fix.cli.formats import OutputFormat
 from autograd_fix.cli.job import write_report
 from autograd_fix.cli.patches import Patch
@@ -24,11 +25,13 @@ from autograd_fix.findings import Finding
 from autograd_fix.rules import Rule
 from autograd_fix.source.errors import SourceError
 from autograd_fix.trace import launch
+from autograd_fix.trace.faults import state_of_gradients
 from autograd_fix.trace.journal import Plan
-from autograd_fix.trace.launch import Outcome, Program, Signals
+from autograd_fix.trace.launch import Outcome, Signals
+from autograd_fix.trace.mirror import TooLarge
+from autograd_fix.trace.program import Program
 from autograd_fix.trace.repair import Repair
-from autograd_fix.trace.requirements import UNTRUSTED
-from autograd_fix.trace.verify import TooLarge, Verdict, Verifier
+from autograd_fix.trace.verify import Verdict, Verifier
 
 _STDERR = 2
 
@@ -41,7 +44,7 @@ class _Patching:
 
     @property
     def is_refuted(self) -> bool:
-        return self.verdict is not None and self.verdict.result == "not verified"
+        return self.verdict is not None and not self.verdict.allows_writing
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ class RunJob:
             return None
         if rank is not None:
             raise UsageError(
-                f"--verify must start the ranks itself: `{PROGRAM} run --verify -m torch.distributed.run ...`"
+                f"--verify must start the ranks itself: `{PROGRAM} run --verify -- torchrun ...`"
             )
         try:
             return Verifier(self.program, self.plan.steps, signals)
@@ -91,7 +94,7 @@ class RunJob:
 
     def _conclude(self, outcome: Outcome, started: float, verifier: Verifier | None) -> int:
         faults = [fault for fault in outcome.record.faults if fault.rule in self.rules]
-        repair = Repair(faults, started, self.settings.selection_for, _is_generated)
+        repair = Repair(faults, started, self.settings.selection_for, is_generated_file)
         stream = sys.stderr if self.mode == "diff" else sys.stdout
         report = self._render(repair.findings, self.output_file is None and console.wants_colour(stream))
         if self.output_file is None:
@@ -105,8 +108,9 @@ class RunJob:
         lines = (
             [] if self.quiet else [*self._about_run(outcome, repair), *self._about_fixes(repair, patching)]
         )
+        lines += [] if self.quiet else ways_on(faults, keeps_going=self.plan.keep_going)
         if self.plan.keep_going and outcome.record.faults:
-            lines.append(f"With --keep-going, {UNTRUSTED}.")
+            lines.append(f"With --keep-going, {state_of_gradients(outcome.record.faults)}.")
         if verifier:
             verdict = patching.verdict
             lines.append(
@@ -125,7 +129,15 @@ class RunJob:
     def _render(self, findings: list[Finding], colour: bool) -> str:
         if self.statistics:
             return formats.statistics(findings, self.output_format)
-        return formats.render(findings, self.output_format, Presentation(colour, self.absolute_paths))
+        return formats.render(
+            findings,
+            self.output_format,
+            Presentation(
+                colour,
+                self.absolute_paths,
+                unsafe_in=lambda path: self.settings.selection_for(path).options.unsafe_fixes,
+            ),
+        )
 
     def _patch(self, repair: Repair, verifier: Verifier | None) -> _Patching:
         patching = _Patching()
@@ -133,7 +145,10 @@ class RunJob:
             if self.mode != "report" or verifier:
                 patching.changes = engine.fix()
             if verifier and patching.changes:
-                patching.verdict = verifier.verify({change.path: change.after for change in patching.changes})
+                contents = {change.path: change.after for change in patching.changes}
+                patching.verdict = verifier.verify(
+                    contents, is_safe=not any(map(self._gets_unsafe_fix, repair.findings))
+                )
             if self.mode == "diff":
                 patch = Patch(patching.changes)
                 emit(patch.coloured() if console.wants_colour(sys.stdout) else patch.plain(), sys.stdout)
@@ -141,6 +156,10 @@ class RunJob:
                 patching.changes = write_changes(engine, patching.changes)
             patching.problems = engine.original_report().problems
         return patching
+
+    def _gets_unsafe_fix(self, finding: Finding) -> bool:
+        is_unsafe = finding.fix is not None and finding.fix.safety == "unsafe"
+        return is_unsafe and self.settings.selection_for(finding.path).would_apply(finding)
 
     def _about_run(self, outcome: Outcome, repair: Repair) -> Iterator[str]:
         record = outcome.record
@@ -153,8 +172,10 @@ class RunJob:
         else:
             missing = "ran no backward pass" if record.imported_torch else "did not import torch"
             yield f"Traced no fault, but the program {missing}."
+            if self.program.is_command and not record.imported_torch:
+                yield "A process is not traced under `python -I`, or if PYTHONPATH loses its first entry."
         if "fault" in record.stopped_by:
-            yield "Stopped the program after its first faulty backward; --keep-going looks for later faults."
+            yield "Stopped the program after its first faulty backward; --keep-going lets it run on."
         elif "steps" in record.stopped_by and self.plan.steps:
             yield f"Stopped the program after {counted(self.plan.steps, 'optimizer step')}."
         if outcome.interrupted and not record.stopped_by:
@@ -171,7 +192,7 @@ class RunJob:
             curable = counted(safeties.count("safe"), "fault")
             yield f"`run --diff` shows the fix for {curable}, and `run --write` applies it."
         elif self.mode == "write" and patching.is_refuted:
-            yield "Wrote nothing, since the patch failed its check; `run --diff` shows it."
+            yield "Wrote nothing, since the patch is not proved; `run --diff` shows it."
         elif self.mode == "write" and patching.changes:
             yield f"Fixed {fixes} in {files}. Run again: a later backward may have faults of its own."
         elif self.mode == "diff" and patching.changes:
@@ -185,15 +206,5 @@ class RunJob:
             yield f"--unsafe-fixes cures {counted(len(withheld), 'fault')}, by changing what is trained."
         for path, reason in repair.off_limits.items():
             yield f"{display_path(path)} {reason}, so it gets no fix."
-        for finding in repair.findings:
-            if finding.fix is None:
-                unfixed = counted(safeties.count(None), "fault")
-                yield f"No fix for {unfixed}; `{PROGRAM} explain {finding.rule.code}` gives the cures."
-                break
-
-
-def _is_generated(path: Path) -> bool:
-    try:
-        return is_generated(path.read_bytes().decode(errors="replace"))
-    except OSError:
-        return False  # the engine will name the cause
+        if None in safeties:
+            yield f"No fix in your code for {counted(safeties.count(None), 'fault')}."

@@ -13,6 +13,7 @@ from autograd_fix.cli.console import printable
 from autograd_fix.cli.text_report import Presentation, place
 from autograd_fix.engine import FileChange, Report
 from autograd_fix.findings import Finding
+from autograd_fix.source.errors import NOT_PYTHON
 
 Mode = Literal["report", "diff", "write"]
 
@@ -46,6 +47,10 @@ class Summary:
             *self._caveat(),
         ]
 
+    @property
+    def _checked(self) -> int:
+        return self.files - len(self.report.unchecked)
+
     def _of_severity(self, severity: str) -> list[Finding]:
         return [finding for finding in self.report.findings if finding.severity == severity]
 
@@ -70,11 +75,18 @@ class Summary:
             fixes = counted(sum(change.fixes for change in self.changes), "finding")
             verb = "Fixed" if self.mode == "write" else "Would fix"
             lines = [f"{verb} {fixes} in {counted(len(self.changes), 'file')}; {found or 'nothing'} left."]
+        elif self._checked:
+            lines = [f"Found {found or 'nothing'} in {counted(self._checked, 'file')}."]
         else:
-            lines = [f"Found {found or 'nothing'} in {counted(self.files, 'file')}."]
-        if self.report.problems:
-            failed = len({problem.path for problem in self.report.problems})
+            lines = [] if self.report.problems else ["Found no Python file or notebook to check."]
+        if unread := self.files - self._checked:
+            lines.append(
+                f"{counted(unread, 'file')} {'was' if unread == 1 else 'were'} not checked; stderr says why."
+            )
+        if failed := len({problem.path for problem in self.report.problems}) - unread:
             lines.append(f"{counted(failed, 'file')} could not be done in full; the causes are on stderr.")
+        if any(each.cell is None and each.cause.startswith(NOT_PYTHON) for each in self.report.problems):
+            lines.append(f"For pasted text, such as a post or a traceback, use `{PROGRAM} explain FILE`.")
         if self.generated:
             lines.append(f"Skipped {counted(self.generated, 'generated file')}; name one to check it.")
         return lines
@@ -138,7 +150,7 @@ class Summary:
         return [f"Could not follow {counted(count, 'function')} to the end{where}"] if count else []
 
     def _caveat(self) -> list[str]:
-        if self._of_severity("error") or self.changes or not self.files:
+        if self._of_severity("error") or self.changes or not self._checked:
             return []
         return [f"Finding no error is no proof: `{PROGRAM} run SCRIPT` watches the real program."]
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import shlex
+import textwrap
 import unicodedata
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -13,7 +14,8 @@ from typing import NamedTuple
 
 from autograd_fix.cli import PROGRAM
 from autograd_fix.cli.console import display_path, paint, printable
-from autograd_fix.findings import Finding
+from autograd_fix.findings import Finding, Fix, Preview
+from autograd_fix.rules import Rule
 from autograd_fix.source.document import Document, SourceError
 
 _STYLES = {"error": "red", "suspect": "yellow", "warning": "yellow"}
@@ -28,6 +30,8 @@ class Presentation:
     """Gives the files as they were when the findings were made."""
     writable: Collection[Path] | None = None
     """The files that the user named, if fixes are limited to them."""
+    unsafe_in: Callable[[Path], bool] = lambda _: False
+    """Whether unsafe fixes have been asked for in a file."""
 
     def name(self, path: Path) -> str:
         return str(path) if self.absolute_paths else display_path(path)
@@ -76,9 +80,24 @@ def full(findings: Sequence[Finding], presentation: Presentation) -> str:
     return "".join(line + "\n" for finding in findings for line in (*excerpts.lines_for(finding), ""))
 
 
+def cure(fix: Fix) -> str:
+    return f"{'fix' if fix.safety == 'safe' else 'unsafe fix'}: {printable(fix.description)}"
+
+
+def before_and_after(preview: Preview, finding: Finding, presentation: Presentation) -> Iterator[str]:
+    """The lines of a fix, as in a patch. They are placed if they are not the finding's own."""
+    if (preview.path, preview.cell, preview.line) != (finding.path, finding.cell, finding.span.line):
+        yield f"at {place(printable(presentation.name(preview.path)), preview.cell, preview.line)}"
+    lines = textwrap.dedent("\n".join(map(_visible, (*preview.before, *preview.after)))).split("\n")
+    for number, line in enumerate(lines):
+        sign, style = ("-", "minus") if number < len(preview.before) else ("+", "plus")
+        yield paint(f"{sign} {line[:_MAX_EXCERPT]}".rstrip(), style, presentation.colour)
+
+
 class _Excerpts:
     def __init__(self, presentation: Presentation) -> None:
         self._presentation = presentation
+        self._explained: set[Rule] = set()
         self._source = functools.lru_cache(maxsize=16)(self._read)
 
     def lines_for(self, finding: Finding) -> list[str]:
@@ -99,9 +118,7 @@ class _Excerpts:
                 where = place(printable(self._presentation.name(path)), cell, here[0].line)
                 lines.append(f"{self._margin(' ' * width + '-->')} {where}")
             lines += self._excerpt(here, width)
-        return lines + [
-            f"{self._margin(' ' * width + ' =')} {printable(note)}" for note in self._notes(finding)
-        ]
+        return [*lines, *self._cures(finding, " " * width)]
 
     def _excerpt(self, marks: list[_Mark], width: int) -> list[str]:
         gutter = self._margin(" " * width + " |")
@@ -123,17 +140,26 @@ class _Excerpts:
             previous = mark.line
         return lines
 
-    def _notes(self, finding: Finding) -> list[str]:
-        if finding.fix is None:
-            return []
-        notes = [] if finding.fix.description in finding.message else [f"fix: {finding.fix.description}"]
-        if finding.fix.safety == "unsafe":
-            notes.append("the fix changes what is trained, so it needs --unsafe-fixes")
-        if self._presentation.is_elsewhere(finding):
-            notes.append(
-                f"the fix is in a file that was not named; run: {self._presentation.command_for(finding)}"
-            )
-        return notes
+    def _cures(self, finding: Finding, indent: str) -> Iterator[str]:
+        fix, rule, presentation = finding.fix, finding.rule, self._presentation
+        note, below = self._margin(f"{indent} =") + " ", f"{indent}     "
+        if fix is not None and finding.severity != "warning":
+            yield f"{note}{cure(fix)}"
+            for preview in fix.previews:
+                yield from (below + line for line in before_and_after(preview, finding, presentation))
+        if fix is None and not rule.choices:
+            yield f"{note}no safe fix is known; `{PROGRAM} explain {rule.code}` gives the cures"
+        elif fix is not None and fix.safety == "unsafe":
+            flag = "" if presentation.unsafe_in(finding.path) else ", so it needs --unsafe-fixes"
+            yield f"{note}it changes what is trained{flag}"
+        if presentation.is_elsewhere(finding):
+            command = printable(presentation.command_for(finding))
+            yield f"{note}the fix is in a file that was not named; run: {command}"
+        if rule not in self._explained:
+            self._explained.add(rule)
+            for number, (text, code) in enumerate(rule.choices, 1):
+                yield f"{note}choice {number}: {text}"
+                yield from (below + line for line in code)
 
     def _margin(self, text: str) -> str:
         return paint(text, "blue", self._presentation.colour)

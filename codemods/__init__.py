@@ -31,3 +31,8 @@ def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext autograd_fix` adds the cell magic `%%autograd_fix`."""
+    importlib.import_module(f"{__name__}.cli.cell_magic").register(shell)

@@ -245,12 +245,11 @@ class _Check:
 
 
 def _message(fault: Fault, repair: Repair | None) -> str:
-    kind = catalogue.FAULTS[fault.rule]
-    what = kind.describe(fault) + (f" (not in sight: {fault.doubt.value})" if fault.doubt else "")
-    if fault.rule.is_of_training:
-        text = f"{what}. {kind.advice}"
-        return text if repair is None else f"{text}. The unsafe fix: {repair.description}"
-    return f"{what}; {repair.description if repair else f'no safe fix is known: {kind.advice}'}"
+    """It fits a line. The cure has its own lines in a report, but what changes the training is said here."""
+    what = catalogue.FAULTS[fault.rule].describe(fault)
+    if fault.doubt:
+        return f"{what} (not in sight: {fault.doubt.value})"
+    return f"{what}; unsafe fix: {repair.description}" if repair and fault.rule.is_of_training else what
 
 
 def _line(spot: Spot) -> str:
@@ -260,7 +259,7 @@ def _line(spot: Spot) -> str:
 
 def _fix(safety: Safety, repair: Repair) -> Fix:
     paths = frozenset(cure.module.path for cure in repair.cures)
-    return Fix(safety, repair.description, paths, partial(_render, repair.cures))
+    return Fix(safety, repair.description, paths, partial(_render, repair.cures), repair.rebinds)
 
 
 def _render(found: list[cures.Cure]) -> list[Edit]:

@@ -25,6 +25,8 @@ _MAX_AUTOMATIC_JOBS = 8
 _BYTES_PER_JOB = 500_000
 _SEVERITIES = ("error", "suspect", "warning")
 
+_FAILED = Inspection()
+
 T = TypeVar("T")
 _Key = tuple[Path, int]
 """A finding: its file, and its index in that file's inspection."""
@@ -36,6 +38,8 @@ class Report:
     """Errors first, then by place."""
     notes: tuple[Note, ...] = ()
     problems: tuple[SourceError, ...] = ()
+    unchecked: frozenset[Path] = frozenset()
+    """The files that could not be read, parsed or analysed."""
 
     def notes_of(self, kind: str) -> list[Note]:
         return [note for note in self.notes if note.kind == kind]
@@ -155,6 +159,7 @@ class Engine:
             tuple(sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))),
             tuple(note for _, each in ordered for note in each.notes),
             tuple(sorted(problems, key=lambda problem: problem.path)),
+            frozenset(path for path, each in self._first.items() if each is _FAILED),
         )
 
     def _run(self, method: Callable[..., T | SourceError], tasks: Sequence[Task]) -> dict[Path, T]:
@@ -177,7 +182,7 @@ class Engine:
         tasks = [(path, (self._targets[path], render)) for path in sorted(paths)]
         results = self._run(Workspace.inspect, tasks)
         for path, _ in tasks:
-            self._latest[path] = results.get(path, Inspection())
+            self._latest[path] = results.get(path, _FAILED)
             self._first.setdefault(path, self._latest[path])
             self._stale.discard(path)
 

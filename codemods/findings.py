@@ -14,6 +14,7 @@ from typing import Literal
 from autograd_fix.rules import Rule
 
 Severity = Literal["error", "suspect", "warning"]
+FAULTS: tuple[Severity, ...] = ("error", "suspect")
 Safety = Literal["safe", "unsafe"]
 
 
@@ -37,6 +38,17 @@ class Edit:
 
 
 @dataclass(frozen=True)
+class Preview:
+    """Some lines before and after a fix. `line` is the first of them, in the file or the cell."""
+
+    path: Path
+    cell: int | None
+    line: int
+    before: tuple[str, ...]
+    after: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Fix:
     """A cure whose edits are rendered only on request, and applied together or not at all.
 
@@ -47,6 +59,9 @@ class Fix:
     description: str
     paths: frozenset[Path]
     render: Callable[[], list[Edit]] | None = field(default=None, compare=False, repr=False)
+    rebinds: bool = False
+    """Whether it does away with the write."""
+    previews: tuple[Preview, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ AGF1xx faulty writes, AGF2xx faults of a training loop.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -35,6 +36,12 @@ class Rule(metaclass=_Catalogue):
     @property
     def page(self) -> str:
         return (Path(rule_pages.__file__).parent / f"{self.slug}.md").read_text(encoding="utf-8")
+
+    @property
+    def choices(self) -> list[tuple[str, list[str]]]:
+        """The cures between which an author must choose: each list item of the page that has code."""
+        found = re.findall(r"^- (.*)\n\n  ```python\n((?:  .*\n)+?)  ```$", self.page, re.MULTILINE)
+        return [(text, [line[2:] for line in code.splitlines()]) for text, code in found]
 
     @property
     def is_of_training(self) -> bool:

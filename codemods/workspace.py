@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 from autograd_fix.deep_stack import on_deep_stack
-from autograd_fix.findings import Edit, Finding, Note, Related, Span, TracedFault
+from autograd_fix.findings import Edit, Finding, Note, Preview, Related, Severity, Span, TracedFault
 from autograd_fix.options import Options
 from autograd_fix.project import Project, Scope
 from autograd_fix.selection import Selection
@@ -37,6 +37,8 @@ class Target:
     selection: Selection = field(default_factory=Selection)
     traced: tuple[TracedFault, ...] = ()
     """Faults with their write in this file. If there are any, they are all that is reported and fixed."""
+    previews: tuple[Severity, ...] = ()
+    """The findings whose fixes come with their lines before and after."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,9 @@ class Workspace:
             is_wanted = render == "all" or (render == "allowed" and selection.would_apply(finding))
             if is_wanted and finding.fix and finding.fix.render:
                 edits[index] = finding.fix.render()
+            if finding.severity in target.previews and finding.fix and finding.fix.render:
+                previews = tuple(_previews(edits.get(index) or finding.fix.render(), project))
+                findings[index] = replace(finding, fix=replace(finding.fix, previews=previews))
         edited_paths = {edit.path for group in edits.values() for edit in group}
         notes = (each for each in report.notes if selection.covers(each.span, document))
         return Inspection(
@@ -169,6 +174,14 @@ class Workspace:
         return Edited(
             before.contents, after.contents, [change.shifted(-before.parts[0].start) for change in changes]
         )
+
+
+def _previews(edits: list[Edit], project: Project) -> Iterator[Preview]:
+    for path in sorted({edit.path for edit in edits}):
+        document = project.document(path)
+        lines = document.text.split("\n")
+        for start, stop, new in line_changes(document.text, [edit for edit in edits if edit.path == path]):
+            yield Preview(path, *document.locate(start + 1), tuple(lines[start:stop]), tuple(new))
 
 
 def _digest(document: Document) -> bytes:

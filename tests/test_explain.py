@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from autograd_fix.explain import decoding, message, nodes, pages, ranking
+from autograd_fix.explain.candidates import Candidate, Standing
 from autograd_fix.explain.message import Frame, Kind
 from autograd_fix.findings import Finding, Related, Span
 from autograd_fix.rules import Rule, with_code
@@ -207,10 +208,14 @@ def finding(line, rule=Rule.SAVED_TENSOR_OVERWRITTEN, saved_by=None, related=())
 
 def ranked(text, findings, sources=None):
     error = message.parse(text)
-    fits = ranking.rank(
-        error, decoding.decode(error).rules, findings, lambda f: (sources or {}).get(f.span.line, "")
-    )
-    return [fit.finding.span.line for fit in fits]
+    rules = decoding.decode(error).rules
+    found = [
+        Candidate(f.path, None, f.span.line, (sources or {}).get(f.span.line, ""), Standing.ERROR, f)
+        for f in findings
+    ]
+    return [
+        fit.candidate.line for fit in ranking.rank(error, rules, found) if fit.candidate.finding.rule in rules
+    ]
 
 
 def test_ranking_by_the_saving_op_and_the_rule():
@@ -272,7 +277,7 @@ def test_command_refuses(tmp_path, arguments, stdin, complaint):
 
 def test_command_reads_utf16_and_an_argument_alike(tmp_path):
     code, output, _ = expected = explain(tmp_path, "-", stdin=RELU.encode())
-    assert code == 0 and "No finding fits" in output
+    assert code == 0 and "Nothing fits" in output
     assert explain(tmp_path, "-", stdin=RELU.encode("utf-16")) == expected
     assert explain(tmp_path, RELU) == expected
 

@@ -114,7 +114,7 @@ def test_keep_going_collects_later_faults_and_survives_a_kill():
     findings, done = report("--keep-going", "train.py")
     assert (lines(findings), [each["code"] for each in findings]) == (writes, ["AGF101", "AGF105"])
     assert done.returncode == 1
-    assert "cannot be trusted" in done.stderr
+    assert "the gradients are right" in done.stderr
     assert "exit status 137" in done.stderr
 
 
@@ -288,7 +288,7 @@ def test_file_edited_during_the_run_gets_no_fix(tmp_path):
     [
         ([], "name the program"),
         (["missing.py"], "missing.py: does not exist"),
-        (["python", "train.py"], "leave it out"),
+        (["no-such-command", "train.py"], "no command on PATH"),
         (["-m", "no_such_module"], "no module named"),
         (["notebook.ipynb"], "autograd_fix.trace()"),
         (["."], "no __main__.py"),

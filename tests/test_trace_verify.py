@@ -5,7 +5,8 @@ import torch
 
 from autograd_fix.trace import verify
 from autograd_fix.trace.gradients import sketch
-from autograd_fix.trace.launch import Program, Signals
+from autograd_fix.trace.launch import Signals
+from autograd_fix.trace.program import Program
 
 MODEL = "def head(x):\n    y = x.sigmoid()\n    y += 1\n    return y\n"
 TRAIN = """\

@@ -37,8 +37,12 @@ _DTYPES = {
 }
 _STEP = (
     "an optimizer step or another update of the weights between a forward and its backward. Look for two "
-    "losses from one forward with a step between their backward() calls, or for a loss or hidden state "
-    "kept from an earlier iteration under retain_graph=True."
+    "losses from one forward with a step between their backward() calls, or for a carried graph: a loss or "
+    "hidden state kept from an earlier iteration under retain_graph=True."
+)
+_BROADCAST = (
+    "Under DistributedDataParallel, a second forward before the backward overwrites the buffers: "
+    "pass broadcast_buffers=False."
 )
 
 _FIXED: dict[Kind, tuple[str, str, str, tuple[Rule, ...]]] = {
@@ -121,7 +125,7 @@ def decode(error: TorchError) -> Decoding:
     return Decoding(headline, tuple(sections), rules)
 
 
-def _dtype(error: TorchError) -> str | None:
+def dtype_of(error: TorchError) -> str | None:
     spelled = error.tensor_type or ""
     names = [name for name in _DTYPES if spelled.endswith((f"{name}Tensor", f"{name}Type"))]
     return _DTYPES[max(names, key=len)] if names else None
@@ -132,7 +136,9 @@ def _tensor(error: TorchError) -> list[tuple[str, str]]:
         return []
     shape = f"of shape [{', '.join(error.shape)}]" if error.shape else "with one element and no dimensions"
     device = " on a GPU" if any(word in error.tensor_type.lower() for word in ("cuda", "mps", "xpu")) else ""
-    return [("Tensor", f"The {_dtype(error) or error.tensor_type} tensor {shape}{device}, as it was saved.")]
+    return [
+        ("Tensor", f"The {dtype_of(error) or error.tensor_type} tensor {shape}{device}, as it was saved.")
+    ]
 
 
 def _producer(error: TorchError) -> list[tuple[str, str]]:
@@ -151,6 +157,8 @@ def _producer(error: TorchError) -> list[tuple[str, str]]:
         meaning = f"says that it is a view made by {name}(). A view shares its version with its base."
     elif nodes.saves_its_output(name):
         meaning = f"says that it is {which} of {name}, which keeps that result for its own gradient."
+    elif nodes.in_place_spellings(name) and nodes.may_name_the_maker(error.node):
+        meaning = f"names {name}: in old releases the op that made it, in later ones its latest writer."
     elif nodes.in_place_spellings(name):
         meaning = f"names the last op recorded on it, {name}. That may be the faulty write itself."
     else:
@@ -174,13 +182,13 @@ def _versions(error: TorchError) -> list[tuple[str, str]]:
 
 
 def _likely_cause(error: TorchError) -> tuple[str, tuple[Rule, ...]]:
-    dtype = _dtype(error) or ""
+    dtype = dtype_of(error) or ""
     if dtype.startswith(("int", "uint", "bool")):
         role = "a mask" if dtype in ("bool", "uint8") else "ids, indices or targets"
         return (
             f"It holds {role}, which embedding, indexing, masking and the losses keep although they carry no "
             "gradient. Look for an edit after their use, a buffer that is filled again, or a registered "
-            "buffer (position ids) that DistributedDataParallel broadcasts before a second forward.",
+            f"buffer such as position ids. {_BROADCAST}",
             (*_WRITES, *_DDP),
         )
     if error.node is not None:
@@ -195,13 +203,13 @@ def _likely_cause(error: TorchError) -> tuple[str, tuple[Rule, ...]]:
     if error.versions is not None and error.versions[1] == 0:
         return (
             "It had never been written before, so it is an input, a target, a buffer or a bare nn.Parameter. "
-            "Look for a tensor that is filled again before backward(), or for " + _STEP,
+            "Look for a tensor that is filled again before backward(), or for " + f"{_STEP} {_BROADCAST}",
             (*_WRITES[:1], *_STEPS, *_DDP),
         )
     if len(error.shape) == 1:
         return (
-            "The shape fits a normalisation layer's weight or running statistics. Under "
-            "DistributedDataParallel, look for two forwards before one backward. Otherwise it is " + _STEP,
+            f"The shape fits a bias, or a normalisation layer's weight or running statistics. {_BROADCAST} "
+            f"Otherwise it is {_STEP}",
             (*_STEPS, *_DDP),
         )
     weight = "a convolution's weight" if len(error.shape) > 2 else "a weight"
@@ -238,6 +246,14 @@ def _cause_by_producer(error: TorchError, name: str) -> tuple[str, tuple[Rule, .
         if spellings:
             text += f" It may also be an in-place {name} on a tensor that an earlier op had saved."
         return text, _WRITES
+    if error.node and nodes.may_name_the_maker(error.node):
+        text = (
+            f"A later op saved the result of {name}, and it was then written: by +=, /=, an item assignment "
+            "or a layer with inplace=True, as in x /= x.norm(). Make that write out of place."
+        )
+        return text + (
+            f" Later releases name the write itself, so look for {spellings} first." if spellings else ""
+        ), _WRITES
     if spellings:
         return (
             f"Look for {spellings} on a tensor that an earlier op had read, and make it out of place.",
@@ -280,5 +296,5 @@ def _places(error: TorchError) -> list[tuple[str, str]]:
             role = "where the tensor was used"
         else:
             role = "the write"
-        places.append(("Traceback", f"It ends at {error.frames[-1]}. That is {role}."))
+        places.append(("Traceback", f"Its innermost line is {error.frames[-1]}. That is {role}."))
     return places

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import re
 from dataclasses import dataclass
 from enum import Enum
@@ -64,6 +65,10 @@ _COLOUR = re.compile(
 _LINE_PREFIX = re.compile(r"^(?:\[(?:rank|default)[0-9]+\]:|>|#|E(?= )|[ \t])+", re.MULTILINE)
 _DECORATION = re.compile(r"\\[nr]|[\s`*\u2500-\u257f\u200b]")
 
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u00a0\u2212\u2013", "''\"\" --", "\u200b\ufeff")
+_MARKDOWN_ESCAPE = re.compile(r"\\([#*\[\]()<>=+`|-]|_(?![^\n\"]*\.py\"))")
+_ENTITY = re.compile("&(?:lt|gt|amp|quot);")
+
 _OPENING = re.compile("RuntimeError|oneofthevariables")
 _NODE = r"(?P<node>[\w:]{1,120}?)"
 _TENSOR = re.compile(r"\[(?P<type>[\w.]{1,60}(?:Tensor|Type))\[(?P<shape>[\w,]{0,200})\]\]")
@@ -82,9 +87,15 @@ _BEFORE, _AFTER = 300, 400
 _MAX_TRACEBACK = 200_000
 
 
+def plain_text(text: str) -> str:
+    """Without what terminals, forums and word processors do to it."""
+    text = _COLOUR.sub("", text).replace("\r\n", "\n").translate(_TYPOGRAPHY)
+    return _MARKDOWN_ESCAPE.sub(r"\1", html.unescape(text) if _ENTITY.search(text) else text)
+
+
 def parse(text: str) -> TorchError | None:
     """The last such error in the text, which is the one that ended the program."""
-    plain = _LINE_PREFIX.sub("", _COLOUR.sub("", text).replace("\r\n", "\n"))
+    plain = _LINE_PREFIX.sub("", plain_text(text))
     # A terminal wraps lines in the middle of a word.
     squeezed = _DECORATION.sub("", plain)
     starts = {kind: start for kind in Kind if (start := _last_start(kind, squeezed)) is not None}
@@ -95,6 +106,10 @@ def parse(text: str) -> TorchError | None:
     before = _OPENING.split(squeezed[max(start - _BEFORE, 0) : start])[-1]
     message = before + squeezed[start : start + _AFTER]
     tensor, producer, versions = (_last(pattern, message) for pattern in (_TENSOR, _PRODUCER, _VERSIONS))
+    if kind is Kind.OVERWRITTEN and not (tensor or producer or versions):  # a post may quote its parts apart
+        tensor, producer, versions = (
+            _last(each, squeezed[-_MAX_TRACEBACK:]) for each in (_TENSOR, _PRODUCER, _VERSIONS)
+        )
     failed_node, forward_frames, frames = _tracebacks(plain[-_MAX_TRACEBACK:])
     return TorchError(
         kind,
@@ -129,9 +144,24 @@ def _tracebacks(text: str) -> tuple[str | None, tuple[Frame, ...], tuple[Frame, 
 
 
 def _frames(text: str) -> tuple[Frame, ...]:
+    matches = list(_FRAME.finditer(text))
+    if len(matches) > 1 and _is_innermost_first(text, matches[0].end(), matches[-1].end()):
+        matches.reverse()
     frames = []
-    for match in _FRAME.finditer(text):
+    for match in matches:
         group = next(name for name in ("quoted", "cell", "bare") if match[name])
         if not _LIBRARY.search(match[group]):
             frames.append(Frame(match[group], int(match[f"{group}_line"]), group == "cell"))
     return tuple(frames)
+
+
+def _is_innermost_first(text: str, first: int, last: int) -> bool:
+    """As debuggers print it. `first` and `last` are where the places of those frames end."""
+    head, tail = (text[start:].split("\n", 2)[:2] for start in (first, last))
+    if "<module>" in head[0] or "<module>" in tail[0]:
+        return "<module>" not in head[0] and "runpy" not in text[:first]
+    return (
+        "backward(" in "".join(head)
+        and "backward(" not in "".join(tail)
+        and "torch" not in text[last - 80 : last]
+    )

@@ -23,6 +23,7 @@ _FAMILIES = {
     "softmax": "softmax softmin",
     "loss": "crossentropy crossentropyloss nllloss logsoftmax",
     "mse": "mseloss",
+    "attention": "scaleddotproductattention multiheadattention",
     "rnn": "rnn lstm gru",
     "div": "div truediv divide",
     "index": "index getitem",
@@ -39,6 +40,10 @@ def op_name(node: str) -> str:
     bare = re.sub(r"Backward(?:s|[0-9]*)$", "", node.rpartition("::")[2])
     name = _KERNEL_PREFIX.sub("", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", bare).lower())
     name = re.sub(r"([123])_d", r"\1d", name)
+    if name.startswith(("scaled_dot_product", "flash_attention", "efficient_attention")):
+        return "scaled_dot_product_attention"
+    if "Backward" not in node and name not in _SPELLED and _facts(name) is None:
+        name = re.sub(r"[0-9]$", "", name)  # the number of an overload, as in `Max1`
     return _SPELLED.get(name, name)
 
 
@@ -58,7 +63,9 @@ def saves_its_output(name: str) -> bool:
     if op is None:
         return name == "rnn"
     saves = [*op.inplace_saves, *(save for form in op.forms for save in form.saves + form.cuda_saves)]
-    return name in ("lstm", "threshold") or (name != "pow" and any(kept == RESULT for kept, _ in saves))
+    return name in ("lstm", "threshold", "scaled_dot_product_attention") or (
+        name != "pow" and any(kept == RESULT for kept, _ in saves)
+    )
 
 
 def is_view(name: str) -> bool:
@@ -70,3 +77,11 @@ def in_place_spellings(name: str) -> tuple[str, ...]:
     """How a write that leaves this node on its target looks in source."""
     method = [f".{name}_("] if facts.op(f"Tensor.{name}_") else []
     return (*([_OPERATORS[name]] if name in _OPERATORS else []), *method)
+
+
+def may_name_the_maker(node: str) -> bool:
+    """For a saved input, old releases name the op that made it, and 2.13 its latest writer.
+
+    The releases that still say `Backward` are of both kinds.
+    """
+    return "Backward" in node

@@ -17,6 +17,7 @@ from autograd_fix.source import plain
 from autograd_fix.source.errors import (
     MAX_CODE_SIZE,
     MAX_NOTEBOOK_SIZE,
+    NOT_PYTHON,
     TOO_DEEP,
     SourceError,
     check_density,
@@ -183,7 +184,7 @@ class Document:
         except (RecursionError, MemoryError):
             raise SourceError(self.path, TOO_DEEP, cell=part.cell) from None
         except ValueError as error:
-            raise SourceError(self.path, f"cannot be parsed: {error}", cell=part.cell) from None
+            raise SourceError(self.path, f"{NOT_PYTHON}: {error}", cell=part.cell) from None
         except SyntaxError as error:
             message, line = error.msg, max(1, (error.lineno or 1) - part.header.count("\n"))
         if message.startswith("too many"):
@@ -194,7 +195,7 @@ class Document:
             if masked := mask_newer_syntax(code):
                 return parse_quietly(masked.code), masked
         hint = " (is it Python 2?)" if message.startswith(_PYTHON_2) else ""
-        raise SourceError(self.path, f"cannot be parsed: {message}{hint}", line, part.cell)
+        raise SourceError(self.path, f"{NOT_PYTHON}: {message}{hint}", line, part.cell)
 
     def part_at(self, line: int) -> Part:
         return self.parts[max(0, bisect_right(self.parts, line - 1, key=lambda part: part.start) - 1)]

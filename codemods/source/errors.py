@@ -8,6 +8,7 @@ MEGABYTE = 1024 * 1024
 MAX_CODE_SIZE = 4 * MEGABYTE
 MAX_NOTEBOOK_SIZE = 128 * MEGABYTE
 MAX_PUNCTUATION = 300_000
+NOT_PYTHON = "cannot be parsed"
 TOO_DEEP = "is nested too deeply to analyse"
 
 

@@ -7,7 +7,7 @@ import re
 from autograd_fix.source.masking import Masked, covered, end_of_logical_line, identifiers, parses
 
 # The body runs once, in the notebook's namespace. That of `%%timeit` runs many times, in a function.
-_PYTHON_CELLS = frozenset({"time", "capture", "prun", "debug"})
+_PYTHON_CELLS = frozenset({"time", "capture", "prun", "debug", "autograd_fix"})
 # The body cannot see the notebook's variables.
 _FOREIGN_CELLS = frozenset(
     {"bash", "sh", "script", "cmd", "perl", "ruby", "python", "python2", "python3", "pypy", "shell"}

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 def trace(*, keep_going: bool = False) -> Trace:
     """Trace a `with` block. Its first faulty backward raises `AutogradFault`, a `RuntimeError`.
 
-    With `keep_going`, the block runs to its end and raises there, with every fault.
+    With `keep_going`, the block runs to its end and raises there, with every fault. What a write would
+    spoil is copied first, so the gradients are right unless a step or a carried graph is at fault.
     """
     from autograd_fix.trace.block import Trace
 

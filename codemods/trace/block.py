@@ -10,8 +10,8 @@ from types import TracebackType
 from typing import ClassVar
 
 from autograd_fix.findings import Finding
-from autograd_fix.trace.faults import Fault, to_findings
-from autograd_fix.trace.requirements import UNTRUSTED, require_torch
+from autograd_fix.trace.faults import Fault, state_of_gradients, to_findings
+from autograd_fix.trace.requirements import require_torch
 
 # Torch's words come first, so that a test which expects its error still passes.
 _HEADLINE = "a tensor needed for gradient computation has been modified by an inplace operation"
@@ -65,6 +65,10 @@ class Trace:
         self._tracer = Tracer(self)
 
     @property
+    def faults(self) -> tuple[Fault, ...]:
+        return tuple(self._faults)
+
+    @property
     def findings(self) -> list[Finding]:
         return to_findings(self._faults)
 
@@ -86,11 +90,12 @@ class Trace:
         if isinstance(error, AutogradFault):
             return
         went_on = bool(self._unraised)
+        state = state_of_gradients(self._unraised)
         self.read_error(error)
         unraised, self._unraised = self._unraised, {}
         if unraised and isinstance(error, Exception | None):
             headline = _HEADLINE if error is None else str(error)
-            raise _error(f"{headline}\n({UNTRUSTED})" if went_on else headline, unraised) from error
+            raise _error(f"{headline}\n({state})" if went_on else headline, unraised) from error
 
     def read_error(self, error: BaseException | None) -> list[Finding]:
         """The findings behind an exception: ours, or one of torch's own refusals."""
@@ -110,6 +115,10 @@ class Trace:
 
     def _innermost(self) -> Trace:
         return self._open[-1] if self._open else self
+
+    @property
+    def keeps_going(self) -> bool:
+        return self._innermost()._keep_going
 
     def found(self, fault: Fault) -> None:
         block = self._innermost()

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from types import CodeType, ModuleType
 
 PATCHED = "patched"
+HOMES = "homes"
+PACKAGES = ("autograd_fix", "autograd_fix.rule_pages")
 
 
 class AfterTorchImport:
@@ -43,10 +45,30 @@ class AfterTorchImport:
 
     def _trace(self) -> None:
         try:
+            self._load_our_packages()
             from autograd_fix.trace import process
-        except ImportError:  # the program started a Python of another environment
+        except FileNotFoundError:  # the run is over
+            return
+        except (
+            ImportError,
+            SyntaxError,
+            TypeError,
+        ) as error:  # an old Python or torch in another environment
+            sys.stderr.write(f"autograd-fix: cannot trace {sys.executable}: {error}\n")
             return
         process.start(self._folder)
+
+    def _load_our_packages(self) -> None:
+        """A command may start a Python of another environment, which has torch and not the tool."""
+        from importlib.util import module_from_spec, spec_from_file_location
+
+        with open(os.path.join(self._folder, HOMES), "rb") as file:
+            homes = [line.split("=", 1) for line in os.fsdecode(file.read()).split("\n")]
+        for name, path in homes:
+            spec = spec_from_file_location(name, path)
+            if name not in sys.modules and spec is not None and spec.loader is not None:
+                sys.modules[name] = module_from_spec(spec)
+                spec.loader.exec_module(sys.modules[name])
 
 
 def mirrored(folder: str, path: str) -> str:

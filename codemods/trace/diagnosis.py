@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from autograd_fix.findings import Place
 from autograd_fix.rules import Rule
 from autograd_fix.trace.faults import Fault
-from autograd_fix.trace.frames import Site, loop_of_item_assignment, place
+from autograd_fix.trace.frames import Site, place
 from autograd_fix.trace.saves import Saved, Write
+from autograd_fix.trace.spelling import loop_of_item_assignment, spelled
 
-SILENT = "; torch raises no error, and the gradient is wrong"
+SILENT = ", and torch does not notice"
 SECOND_BACKWARD = "backward through the graph a second time"
 BASE_WRITTEN = "its base or another view of its base has been modified inplace"
 _READS_ONLY_SHAPE = re.compile(r"(Adaptive)?(Avg|Max)Pool\dD|NllLoss|Gather|(Reflection|Replication)Pad")
@@ -31,8 +32,7 @@ _REFUSALS = (
     (
         BASE_WRITTEN,
         Rule.SHARED_VIEW_WRITTEN,
-        "a tensor is written while a view of it that allows no write, such as one from `chunk`, "
-        "`split` or `unbind`, is still in use",
+        "this writes to a tensor while a view of it from `chunk`, `split` or `unbind` is in use",
     ),
     (
         "output of a function that returns multiple views",
@@ -70,6 +70,31 @@ def _place(site: Site | None) -> Place | None:
     return None if site is None else place(site)
 
 
+def _spelled(where: Place | None) -> str | None:
+    return None if where is None else spelled(where)
+
+
+def _layer_name(layer: type | None) -> str | None:
+    return (
+        f"nn.{layer.__name__}"
+        if layer is not None and layer.__module__.startswith("torch.nn.modules")
+        else None
+    )
+
+
+def _at(write: Write, rule: Rule, message: str) -> Fault:
+    fault = Fault(rule, place(write.site), message, library=_place(write.library))
+    if write.layer is None:
+        return fault
+    built = write.layer.built
+    return replace(
+        fault,
+        layer=_place(built.site),
+        library_layer=_place(built.library),
+        layer_expression=write.layer.expression,
+    )
+
+
 def _custom_function(node: Any) -> str | None:
     function = getattr(node, "_forward_cls", None)
     return None if function is None else str(function.__name__)
@@ -98,45 +123,47 @@ def spoiled_save(saved: Saved, write: Write | None, node: Any, backward: Backwar
     function = _custom_function(node)
     op = function or _op_name(node, saved)
     is_output = saved.node_id == id(node) if function else saved.producer is not None
-    save = _place(saved.site)
+    save, library_save = _place(saved.origin.site), _place(saved.origin.library)
+    saver = function or _layer_name(saved.origin.layer) or _spelled(library_save or save) or op
     if write is None:
         rule, where = Rule.SAVED_TENSOR_OVERWRITTEN, save or place(backward.site)
-        message = f"a tensor that `{op}` saved here was overwritten out of the tracer's sight"
-        return Fault(rule, where, message, save, op, is_output, backward=place(backward.site))
+        message = f"a tensor that `{saver}` saved here was overwritten out of the tracer's sight"
+        return Fault(rule, where, message, save, op, is_output, backward=place(backward.site), saver=saver)
 
     where = place(write.site)
-    subject = f"the in-place `{write.layer_name}`" if write.layer_name else f"`{write.op}`"
-    what = f"{'the result' if is_output else 'a tensor'} that `{op}` saved for the backward pass"
+    written = None if write.collective else _spelled(_place(write.library) or where)
+    subject = f"the in-place `{write.layer.name}`" if write.layer else f"`{written or write.op}`"
+    what = f"{'the result' if is_output else 'a tensor'} that `{saver}` saved for backward"
     loop = loop_of_item_assignment(where)
     if write.in_step or (saved.is_weight and not write.collective):
         subject = "this step" if write.in_step else subject
         if backward.previous_run > saved.backwards_before:
             rule = Rule.CARRIED_GRAPH
-            message = f"{subject} changes weights that `{op}` saved in a graph kept for the next iteration"
+            message = f"{subject} changes weights that `{saver}` saved in a graph kept for the next iteration"
         else:
             rule = Rule.STALE_STEP
-            message = f"{subject} changes weights that `{op}` saved for a later backward"
+            message = f"{subject} changes weights that `{saver}` saved for a later backward"
     elif write.collective:
         rule, message = Rule.UNTRACKED_WRITE, f"the collective {subject} overwrites {what}"
     elif silent and saved.held is not None:
-        rule, message = Rule.UNTRACKED_WRITE, f"{subject} overwrites, through an untracked alias, {what}"
+        rule, message = Rule.UNTRACKED_WRITE, f"{subject} overwrites {what}"
     elif function and not node._forward_cls.__module__.startswith("torch."):
         rule, message = Rule.FUNCTION_SAVED_TENSOR, f"{subject} overwrites {what}"
     elif loop and not is_output and (saved.is_view or (save and save.line in loop)):
         rule = Rule.SLICE_OVERWRITTEN_IN_LOOP
-        message = f"this loop assigns to a tensor after `{op}` saved a slice of it for the backward pass"
+        message = f"{subject} in this loop overwrites a tensor of which `{saver}` saved a slice"
     else:
         rule, message = Rule.SAVED_TENSOR_OVERWRITTEN, f"{subject} overwrites {what}"
-    return Fault(
-        rule,
-        where,
-        message + (SILENT if silent else ""),
-        save,
-        op,
-        is_output,
-        layer=_place(write.layer),
-        library=_place(write.library),
+    is_protected = not (saved.is_lost or rule.is_of_training)
+    return replace(
+        _at(write, rule, message + (SILENT if silent else "")),
+        save=save,
+        saved_by=op,
+        saved_output=is_output,
         backward=place(backward.site),
+        saver=saver,
+        library_save=library_save,
+        is_protected=is_protected,
     )
 
 
@@ -154,8 +181,7 @@ def refused_write(error: BaseException, write: Write) -> Fault | None:
     text = str(error)
     for phrase, rule, message in _REFUSALS:
         if phrase in text:
-            layer, library = _place(write.layer), _place(write.library)
-            return Fault(rule, place(write.site), message, layer=layer, library=library)
+            return _at(write, rule, message)
     return None
 
 

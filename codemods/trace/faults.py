@@ -11,8 +11,11 @@ from typing import Any
 from autograd_fix.findings import Finding, Place, Related, Span, TracedFault
 from autograd_fix.rules import Rule, with_code
 from autograd_fix.trace.frames import cell_number, span_of
+from autograd_fix.trace.packages import package_of
 
 MAX_SAVES_SHOWN = 3
+_UNTRUSTED = "the program went on after a fault, so its gradients and weights cannot be trusted"
+_PROTECTED = "each backward got a copy of what was overwritten, so the gradients are right"
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,28 @@ class Fault:
     library: Place | None = None
     backward: Place | None = None
     earlier_backward: Place | None = None
+    saver: str | None = None
+    """`saved_by` as the user wrote it."""
+    library_save: Place | None = None
+    library_layer: Place | None = None
+    """Like `library`, these are the lines inside an installed package."""
+    layer_expression: str | None = None
+    is_protected: bool = False
+    """Whether the backward got the values that were saved, so that its gradients are right."""
 
     @property
     def traced(self) -> TracedFault:
         return TracedFault(self.rule, self.write, self.save, self.saved_output, self.layer)
+
+    @property
+    def in_library(self) -> TracedFault:
+        """The same at the innermost lines, as the package's own authors would see it."""
+        write, save, layer = (
+            self.library or self.write,
+            self.library_save or self.save,
+            self.library_layer or self.layer,
+        )
+        return TracedFault(self.rule, write, save, self.saved_output, layer)
 
     def to_json(self) -> dict[str, Any]:
         record = dataclasses.asdict(self) | {"rule": self.rule.code}
@@ -61,11 +82,13 @@ def by_write(faults: Iterable[Fault]) -> list[list[Fault]]:
 
 def to_finding(group: list[Fault]) -> Finding:
     first = group[0]
+    package = first.library and package_of(first.library.path)
     evidence = [
-        (first.layer, "the layer was built here, with its `inplace` flag on"),
-        (first.library, "the write itself is here, in an installed package"),
+        (first.library_layer or first.layer, "the layer was built here, with its `inplace` flag on"),
+        (first.library_layer and first.layer, "this call built it"),
+        (first.library, f"the write itself is here, in {package or 'an installed package'}"),
     ]
-    saves = {(fault.save, fault.saved_by, fault.saved_output): None for fault in group if fault.save}
+    saves = {(fault.save, fault.saver, fault.saved_output): None for fault in group if fault.save}
     for save, op, is_output in list(saves)[:MAX_SAVES_SHOWN]:
         evidence.append((save, f"`{op}` saved {'its result' if is_output else 'the tensor'} here"))
     evidence.append((first.earlier_backward, "an earlier backward ran here"))
@@ -86,3 +109,8 @@ def to_finding(group: list[Fault]) -> Finding:
 
 def to_findings(faults: Iterable[Fault]) -> list[Finding]:
     return [to_finding(group) for group in by_write(faults)]
+
+
+def state_of_gradients(faults: Iterable[Fault]) -> str:
+    """Of a program that went on after these."""
+    return _PROTECTED if all(fault.is_protected for fault in faults) else _UNTRUSTED

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import itertools
 import linecache
@@ -14,8 +13,10 @@ from collections.abc import Iterable, Iterator
 from enum import Enum
 from pathlib import Path
 from types import CodeType, FrameType, TracebackType
+from typing import NamedTuple
 
 from autograd_fix.findings import Place, Span
+from autograd_fix.trace.packages import package_of
 
 Site = tuple[CodeType, int]
 """A code object and the offset of an instruction: cheap to take, and turned into a line on demand."""
@@ -41,7 +42,11 @@ def _in_package_folder(path: str) -> bool:
     folders = [*site.getsitepackages(), site.getusersitepackages()]
     # On Windows the list includes the prefix itself, which may be the user's project.
     folders = [folder for folder in folders if folder != sys.prefix]
-    return not _PACKAGE_FOLDERS.isdisjoint(Path(path).parts) or _is_under(path, folders)
+    return (
+        not _PACKAGE_FOLDERS.isdisjoint(Path(path).parts)
+        or _is_under(path, folders)
+        or package_of(Path(path)) is not None
+    )
 
 
 def is_installed(path: Path) -> bool:
@@ -64,18 +69,31 @@ def owner(filename: str) -> Owner:
     return Owner.RUNTIME if is_installed(Path(real)) else Owner.USER
 
 
-def user_site(frame: FrameType | None) -> Site | None:
-    """The nearest frame of the user's, or else of a library. This runs for every saved tensor."""
-    fallback = None
+class Origin(NamedTuple):
+    """Where something was done."""
+
+    site: Site | None = None
+    """The nearest frame of the user's, or else of a library."""
+    library: Site | None = None
+    """The library's line, where `site` is only the user's call into it."""
+    layer: type | None = None
+    """The class of torch's own layer that did it."""
+
+
+def origin(frame: FrameType | None) -> Origin:
+    """This runs for every saved tensor."""
+    library = layer = None
     while frame is not None:
         code = frame.f_code
         whose = owner(code.co_filename)
         if whose is Owner.USER:
-            return code, frame.f_lasti
-        if fallback is None and whose is Owner.LIBRARY:
-            fallback = code, frame.f_lasti
+            return Origin((code, frame.f_lasti), library, layer)
+        if library is None and whose is Owner.LIBRARY:
+            library = code, frame.f_lasti
+        elif library is None and layer is None and code.co_name == "forward":
+            layer = type(frame.f_locals.get("self"))
         frame = frame.f_back
-    return fallback
+    return Origin(library, None, layer)
 
 
 def live_stack(frame: FrameType | None) -> Stack:
@@ -147,30 +165,3 @@ def cell_number(path: Path) -> int | None:
     compiler = getattr(ipython and ipython.get_ipython(), "compile", None)
     number = getattr(compiler, "_filename_map", {}).get(str(path))
     return number if isinstance(number, int) else None
-
-
-@functools.lru_cache(maxsize=256)
-def loop_of_item_assignment(write: Place) -> range | None:
-    """The lines of the outermost loop around this write, if the write is an item assignment."""
-    try:
-        tree = ast.parse("".join(linecache.getlines(str(write.path))))
-    except (SyntaxError, ValueError, RecursionError):
-        return None
-
-    def around(node: ast.AST) -> Iterator[ast.stmt]:
-        for child in ast.walk(node):
-            if isinstance(child, ast.stmt) and child.lineno <= write.line <= (child.end_lineno or 0):
-                yield child
-
-    loop, assigns_item = None, False
-    for statement in around(tree):
-        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
-            loop = None
-        elif isinstance(statement, ast.For | ast.While):
-            loop = loop or range(statement.lineno, (statement.end_lineno or 0) + 1)
-        elif isinstance(statement, ast.Assign | ast.AugAssign):
-            assigns_item = assigns_item or any(
-                isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
-                for node in ast.walk(statement)
-            )
-    return loop if assigns_item else None

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -86,6 +86,20 @@ def skip_harmless_updates(undo: ExitStack, holds_saves: Callable[[], bool]) -> N
             replace(undo, module, name, functools.wraps(update)(functools.partial(run, update)))
 
 
+class _Marked(functools.partial[Any]):
+    """A pack hook that shows another object's attributes, as they are at the time."""
+
+    _marks: object
+
+    def __new__(cls, pack: Callable[..., Any], marks: object) -> _Marked:
+        hook = super().__new__(cls, pack)
+        hook._marks = marks
+        return hook
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._marks, name)
+
+
 class SavedTensorHooks:
     """Our hooks, under the program's own ones too, and out of the way of `torch.func`."""
 
@@ -96,13 +110,14 @@ class SavedTensorHooks:
         wrap: Callable[[Hooks, object], Hooks],
         on_suspend: Callable[[], None] = lambda: None,
     ) -> None:
-        self._ours = ours
+        # Torch 2.14's checkpoints look for the program's hooks below their own, and pass over marked ones.
+        self._ours = _Marked(ours[0], SimpleNamespace(_checkpoint_internal=True, _user_hooks=None)), ours[1]
         self._thread = threading.local()
         disable = graph.disable_saved_tensors_hooks
 
         def enter(theirs: graph.saved_tensors_hooks) -> None:
-            hooks = wrap((theirs.pack_hook, theirs.unpack_hook), theirs)
-            torch._C._autograd._push_saved_tensors_default_hooks(*hooks)
+            pack, unpack = wrap((theirs.pack_hook, theirs.unpack_hook), theirs)
+            torch._C._autograd._push_saved_tensors_default_hooks(_Marked(pack, theirs.pack_hook), unpack)
 
         @contextlib.contextmanager
         def disable_ours_too(error_message: str) -> Iterator[None]:

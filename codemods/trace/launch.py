@@ -16,27 +16,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from autograd_fix.trace import boot
+from autograd_fix.trace import lifeline
 from autograd_fix.trace.journal import Journal, Plan, Record
+from autograd_fix.trace.program import Program, traced_environment
 
 Stream = int | IO[bytes] | None
 _POLL_SECONDS = 0.05
 _INTERRUPT_GRACE_SECONDS = 1.0
 _RANKS_SECONDS = 20.0
 """Less than the 30 s for which torchrun waits before it kills a rank."""
-
-
-@dataclass(frozen=True)
-class Program:
-    target: str
-    """A script, or with `is_module` a module's name."""
-    arguments: tuple[str, ...] = ()
-    is_module: bool = False
-
-    @property
-    def command(self) -> list[str]:
-        flags = ["-m"] if self.is_module else ["--"] if self.target.startswith("-") else []
-        return [sys.executable, *flags, self.target, *self.arguments]
 
 
 @dataclass(frozen=True)
@@ -118,14 +106,19 @@ def run(
     """`folder` is for the journal."""
     journal = Journal(folder)
     journal.set_plan(plan)
-    journal.put("sitecustomize.py", Path(boot.__file__).read_bytes())
-    variables = {**os.environ, **(environment or {})}
-    variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), variables.get("PYTHONPATH")]))
-    # Descriptors that the shell opened for the program, as for `<(...)`, stay open.
-    child = subprocess.Popen(
-        program.command, cwd=cwd, env=variables, stdin=stdin, stdout=stdout, stderr=stderr, close_fds=False
-    )
-    status = signals.wait_for(child)
+    with lifeline.held(folder):
+        # Descriptors that the shell opened for the program, as for `<(...)`, stay open.
+        child = subprocess.Popen(
+            program.command,
+            cwd=cwd,
+            env=traced_environment(program, journal, environment or {}),
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            close_fds=False,
+            preexec_fn=lifeline.for_first_process(),
+        )
+        status = signals.wait_for(child)
     return Outcome(status, journal.read(failed=status != 0), bool(signals.received))
 
 

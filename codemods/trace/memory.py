@@ -83,3 +83,14 @@ def fingerprint(tensor: Tensor, part: Region | None, signs_only: bool = False) -
         running = bits.cumsum(0, dtype=torch.int64)
         # Mixing keeps changes to high bits alone, such as two flipped signs, from cancelling out.
         return int((running ^ (running >> 29)).sum())
+
+
+def copy_of(tensor: Tensor, part: Region | None = None) -> Tensor:
+    """Of the tensor, or of a region of its storage."""
+    if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        return tensor.detach().clone()
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        if part is None:
+            return tensor.detach().clone()
+        values = torch.empty(0, dtype=part.dtype, device=tensor.device)
+        return values.set_(tensor.untyped_storage(), part.offset, part.shape, part.strides).clone()

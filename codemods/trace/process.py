@@ -13,7 +13,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, NoReturn
 
-from autograd_fix.trace import gradients, interception
+from autograd_fix.trace import gradients, interception, lifeline
 from autograd_fix.trace.block import AutogradFault
 from autograd_fix.trace.faults import Fault
 from autograd_fix.trace.journal import Journal
@@ -22,6 +22,21 @@ from autograd_fix.trace.tracer import Tracer
 
 class Stop(SystemExit):
     """Ends the program without a traceback, past any `except Exception`."""
+
+
+readers: list[Callable[[BaseException | None], None]] = []
+"""For a test runner, to show them the errors that it catches."""
+
+
+def _end(exit_code: int) -> NoReturn:
+    pytest = sys.modules.get("pytest")
+    if pytest is not None and _is_inside_a_test():
+        pytest.exit("stopped by autograd-fix", exit_code)  # it takes SystemExit for one test's failure
+    raise Stop(exit_code)
+
+
+def _is_inside_a_test() -> bool:
+    return any(frame.f_code.co_name == "pytest_runtest_protocol" for frame, _ in traceback.walk_stack(None))
 
 
 class JournalListener:
@@ -33,6 +48,10 @@ class JournalListener:
         self._steps = 0
         self._exit_code: int | None = None
 
+    @property
+    def keeps_going(self) -> bool:
+        return self._plan.keep_going
+
     def _is_news(self, what: object) -> bool:
         known = what in self._told
         self._told.add(what)
@@ -41,7 +60,7 @@ class JournalListener:
     def _stop(self, reason: str, exit_code: int) -> NoReturn:
         self._journal.append("stopped", reason)
         self._exit_code = exit_code
-        raise Stop(exit_code)
+        _end(exit_code)
 
     def found(self, fault: Fault) -> None:
         self._faulty = True
@@ -56,7 +75,7 @@ class JournalListener:
 
     def before_update(self) -> None:
         if self._exit_code is not None:  # a bare `except` caught the stop
-            raise Stop(self._exit_code)
+            _end(self._exit_code)
 
     def stepped(self) -> None:
         self._steps += 1
@@ -114,6 +133,7 @@ def start(folder: str) -> None:
         plan, listener = journal.plan(), JournalListener(journal)
     except FileNotFoundError:  # the run is over
         return
+    lifeline.follow(journal.folder)
     undo = contextlib.ExitStack()
     atexit.register(undo.close)  # torch cannot release a mode once Python has shut down
     if plan.record_gradients:
@@ -137,6 +157,7 @@ def start(folder: str) -> None:
             if fault := tracer.read_error(error):
                 journal.append("printed", fault.to_json())
 
+        readers.append(read)
         on_fatal_error(undo, read)
         on_printed_error(undo, read_printed)
     journal.append("started")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Generator
 from typing import Any
 
@@ -22,6 +23,13 @@ def pytest_configure(config: pytest.Config) -> None:
             config.pluginmanager.register(TracedSuite(), "autograd-fix-suite")
         except ImportError as error:
             raise pytest.UsageError(f"--autograd-fix: {error}") from None
+
+
+def pytest_exception_interact(call: pytest.CallInfo[Any]) -> None:
+    """Under `autograd-fix run`, a write that torch refused has failed a test and not the process."""
+    process = sys.modules.get("autograd_fix.trace.process")
+    for read in process.readers if process and call.excinfo else ():
+        read(call.excinfo and call.excinfo.value)
 
 
 class TracedSuite:

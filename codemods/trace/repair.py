@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from autograd_fix.engine import Engine
-from autograd_fix.findings import Finding, Fix
+from autograd_fix.findings import FAULTS, Finding, Fix
 from autograd_fix.project import find_scope
 from autograd_fix.selection import Selection
+from autograd_fix.source.document import Contents
 from autograd_fix.trace.faults import Fault, by_write, to_finding
 from autograd_fix.trace.frames import is_installed
 from autograd_fix.workspace import Target, Workspace
@@ -24,8 +25,10 @@ class Repair:
         started: float,
         selection_for: Callable[[Path], Selection],
         is_generated: Callable[[Path], bool],
+        overlays: Mapping[Path, Contents] | None = None,
     ) -> None:
-        """`started` is the time at which the program began."""
+        """`started` is the time at which the program began. `overlays` hold code that has no file."""
+        self._overlays = overlays or {}
         self.off_limits: dict[Path, str] = {}
         """The files that a fix would need and may not edit, each with the reason."""
         self._started, self._is_generated = started, is_generated
@@ -33,11 +36,17 @@ class Repair:
         for fault in faults:
             in_file.setdefault(fault.write.path, []).append(fault)
         targets = [
-            Target(path, find_scope(path.parent), selection_for(path), tuple({f.traced: None for f in here}))
+            Target(
+                path,
+                find_scope(path.parent),
+                selection_for(path),
+                tuple({f.traced: None for f in here}),
+                previews=FAULTS,
+            )
             for path, here in in_file.items()
             if self._may_edit(path)
         ]
-        workspace = Workspace()
+        workspace = Workspace(overlays)
         with Engine(targets, workspace) as engine:
             static = engine.report().findings
         fixable = [each for each in static if each.fix and all(map(self._may_edit, each.fix.paths))]
@@ -48,6 +57,8 @@ class Repair:
         ]
 
     def _may_edit(self, path: Path) -> bool:
+        if path in self._overlays:
+            return True
         if not path.is_file():
             self.off_limits[path] = "is not a file"
         elif is_installed(path):

@@ -7,7 +7,6 @@ import re
 import sys
 
 OLDEST_TORCH = (2, 1)
-UNTRUSTED = "the program went on after a fault, so its gradients and weights cannot be trusted"
 
 
 class TorchUnavailable(ImportError):

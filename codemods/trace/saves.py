@@ -3,6 +3,8 @@
 A save is spoiled in one of two ways. Its version counter moved: torch refuses that, whatever was
 written where. Or a write that the counter missed changed its values: torch says nothing, and the
 gradient is wrong. Only storages with a live save are watched, so the ledger ends with the graph.
+
+To keep a faulty program going, a save is copied just before the first write that reaches its values.
 """
 
 from __future__ import annotations
@@ -15,8 +17,9 @@ from typing import Any
 
 from torch import Tensor
 
-from autograd_fix.trace.frames import Site
-from autograd_fix.trace.memory import Region, fingerprint, overlap, region, storage_key
+from autograd_fix.trace.frames import Origin, Site
+from autograd_fix.trace.layers import Writer
+from autograd_fix.trace.memory import Region, copy_of, fingerprint, overlap, region, storage_key
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,7 @@ class Write:
     op: str
     library: Site | None = None
     """The line itself, where `site` is only the user's call into a library."""
-    layer: Site | None = None
-    layer_name: str | None = None
+    layer: Writer | None = None
     in_step: bool = False
     collective: bool = False
 
@@ -34,11 +36,20 @@ class Write:
 class Watch:
     """One storage. Its saves keep this alive."""
 
-    __slots__ = ("__weakref__", "latest", "undecided")
+    __slots__ = ("__weakref__", "decided", "latest", "undecided")
 
     def __init__(self) -> None:
         self.undecided: set[weakref.ref[Saved]] = set()
+        self.decided: set[weakref.ref[Saved]] = set()
+        """Their fault is known, but a later write may be the first to reach their values."""
         self.latest: Write | None = None
+
+    def saves(self) -> list[Saved]:
+        return [saved for reference in (*self.undecided, *self.decided) if (saved := reference()) is not None]
+
+    def decide(self, saved: Saved, reference: weakref.ref[Saved]) -> None:
+        self.undecided.discard(reference)
+        self.decided.add(weakref.ref(saved, self.decided.discard))
 
 
 class Saved:
@@ -53,7 +64,12 @@ class Saved:
     reservation: object = None
     key = 0
 
-    site: Site | None = None
+    copy: Tensor | None = None
+    """What it held before a write reached it, which the backward gets in its place."""
+    is_lost = False
+    """A write has reached it, and no copy was made."""
+
+    origin = Origin()
     backwards_before = 0
     producer: str | None = None
     """The op that made the tensor, if that op is the one that saved it."""
@@ -67,6 +83,10 @@ class Saved:
     counted: Write | None = None
     uncounted: Write | None = None
     checksum: int | None = None
+
+    @property
+    def region(self) -> Region | None:
+        return self.part if self.held is None else region(self.held)
 
     def version_moved(self) -> bool:
         return self.held is not None and self.held._version != self.version
@@ -82,7 +102,10 @@ class Saved:
         return self.producer in ("relu", "relu_")
 
     def values_changed(self, now: Tensor) -> bool:
-        return self.checksum is not None and fingerprint(now, region(now), self.signs_only) != self.checksum
+        checksum = self.checksum
+        if self.copy is not None:
+            checksum = fingerprint(self.copy, region(self.copy), self.signs_only)
+        return checksum is not None and fingerprint(now, region(now), self.signs_only) != checksum
 
 
 class Ledger:
@@ -104,12 +127,15 @@ class Ledger:
         saved.watch, saved.earlier = watch, watch.latest
         watch.undecided.add(weakref.ref(saved, watch.undecided.discard))
 
-    def before_write(self, target: Tensor, describe: Callable[[], Write], *, values: bool = True) -> None:
+    def before_write(
+        self, target: Tensor, describe: Callable[[], Write], *, values: bool, copies: bool
+    ) -> None:
         """Note a write that is about to happen. One that changes only a shape has no `values`."""
         watch = self._watch(storage_key(target))
         if watch is None:
             return
         write, written = describe(), region(target) if values else None
+        _protect(watch, target, written, write if copies and not write.in_step else None)
         checksums = functools.cache(functools.partial(fingerprint, target))
         for reference in list(watch.undecided):
             saved = reference()
@@ -118,24 +144,43 @@ class Ledger:
             # Torch counts a write after the tracer has seen it, so this judges the one before.
             if saved.version_moved():
                 saved.counted = saved.counted_write()
-                watch.undecided.discard(reference)
+                watch.decide(saved, reference)
                 continue
-            part = saved.part if saved.held is None else region(saved.held)
-            if written is None or part is None or not overlap(part, written):
+            part = saved.region
+            if saved.copy is not None or written is None or part is None or not overlap(part, written):
                 continue
             checksum = checksums(part, saved.signs_only)
             if saved.checksum in (None, checksum):
                 saved.checksum, saved.uncounted = checksum, write
             else:
-                watch.undecided.discard(reference)
+                watch.decide(saved, reference)
         watch.latest = write
 
-    def before_data_assignment(self, target: Tensor, describe: Callable[[], Write]) -> None:
+    def before_data_assignment(self, target: Tensor, describe: Callable[[], Write], *, copies: bool) -> None:
         """`target.data = ...` reaches the ops that saved this very tensor as an operand."""
         watch = self._watch(storage_key(target))
-        for reference in list(watch.undecided if watch else ()):
-            saved = reference()
-            if saved is not None and saved.identity == target._cdata and not saved.version_moved():
+        for saved in watch.saves() if watch else ():
+            if saved.identity != target._cdata or saved.copy is not None:
+                continue
+            if copies and not saved.is_lost:
+                saved.copy, saved.uncounted = copy_of(target), describe()
+            elif saved.checksum is None and not saved.version_moved():
+                saved.checksum, saved.uncounted = fingerprint(target, region(target)), describe()
+            saved.is_lost = saved.copy is None
+            if not saved.version_moved():
                 saved.held = target
-                if saved.checksum is None:
-                    saved.checksum, saved.uncounted = fingerprint(target, region(target)), describe()
+
+
+def _protect(watch: Watch, target: Tensor, written: Region | None, write: Write | None) -> None:
+    """Copy the saves that a write is about to reach. With no `write`, only note that they are lost."""
+    copies: dict[Region, Tensor | None] = {}
+    for saved in watch.saves():
+        part = saved.region
+        if saved.copy is not None or saved.is_lost or (part and written and not overlap(part, written)):
+            continue
+        if write is not None:
+            if part is not None and part not in copies:
+                copies[part] = copy_of(target, part) if saved.held is None else copy_of(saved.held)
+            saved.copy = copies[part] if part else None if saved.held is None else copy_of(saved.held)
+            saved.uncounted = write
+        saved.is_lost = saved.copy is None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -28,6 +27,10 @@ TRANSFORMED = "tensors saved inside `torch.func` transforms were not traced"
 
 class Listener(Protocol):
     """Decides what becomes of faults. Any of these may raise, to stop the program."""
+
+    @property
+    def keeps_going(self) -> bool:
+        """Whether the program goes on after a fault, and so needs right gradients."""
 
     def found(self, fault: Fault) -> None: ...
 
@@ -73,7 +76,7 @@ class Tracer:
         interception.skip_harmless_updates(undo, lambda: bool(self._ledger.watches))
         interception.on_module_built(undo, self._layers.note_built)
         interception.before_data_assignment(undo, self._before_data_assignment)
-        interception.before_storage_resize(undo, functools.partial(self._before_write, Op(id, "resize_")))
+        interception.before_storage_resize(undo, self._before_resize)
         interception.run_compiled_code_eagerly(undo, lambda: listener.note(COMPILED))
         interception.in_every_thread(undo, watch_thread)
 
@@ -96,7 +99,7 @@ class Tracer:
 
     def _record(self, tensor: Tensor) -> Saved:
         saved = Saved()
-        saved.site = frames.user_site(sys._getframe(1).f_back)
+        saved.origin = frames.origin(sys._getframe(1).f_back)
         saved.backwards_before = self._backwards
         saved.producer = self._watcher.producer(tensor)
         base = tensor._base
@@ -130,9 +133,9 @@ class Tracer:
         assert tensor is not None
         if tensor._version != saved.version:
             self._report(saved, saved.counted_write(), silent=False)
-        elif saved.checksum is not None and saved.values_changed(tensor):
+        elif saved.uncounted is not None and saved.values_changed(tensor):
             self._report(saved, saved.uncounted, silent=True)
-        return tensor
+        return tensor if saved.copy is None else saved.copy
 
     def _wrap_hooks(self, hooks: Hooks, source: object) -> Hooks:
         """Under the program's own hooks torch checks nothing, so only changed values are a fault."""
@@ -147,11 +150,12 @@ class Tracer:
 
         def unpack(saved: Saved) -> Tensor:
             tensor = their_unpack(saved.packed)
-            if saved.checksum is None:
+            if saved.uncounted is None:
                 return tensor
             # A hook's copy is safe, even a lossy one. A recomputation repeats the write.
             if (recomputes or storage_key(tensor) == saved.key) and saved.values_changed(tensor):
                 self._report(saved, saved.uncounted, silent=True)
+                return tensor if saved.copy is None else saved.copy
             return tensor
 
         return pack, unpack
@@ -176,18 +180,27 @@ class Tracer:
         site = frames.nearest(stack)
         inner = frames.below_user(stack)
         library = next(frames.sites(inner, Owner.LIBRARY), None) if len(inner) < len(stack) else None
-        name, layer = self._layers.writer(stack)
-        return Write(site, op.name, library, layer, name, collective=op.collective)
+        return Write(site, op.name, library, self._layers.writer(stack), collective=op.collective)
 
     def _before_write(self, op: Op, target: Tensor) -> None:
         if self._ledger.watches:
-            self._ledger.before_write(target, lambda: self._describe(op), values=op.writes_values)
+            self._ledger.before_write(
+                target, lambda: self._describe(op), values=op.writes_values, copies=self._listener.keeps_going
+            )
         if self._splits and storage_key(target) in self._splits and target.requires_grad:
             self._write_after_split = self._describe(op)
 
+    def _before_resize(self, target: Tensor) -> None:
+        """A storage is freed to save its memory, so it is not copied, nor when it is filled again."""
+        self._ledger.before_write(
+            target, lambda: self._describe(Op(id, "resize_")), values=True, copies=False
+        )
+
     def _before_data_assignment(self, target: Tensor) -> None:
         if self._ledger.watches:
-            self._ledger.before_data_assignment(target, lambda: self._describe(Op(id, ".data =")))
+            self._ledger.before_data_assignment(
+                target, lambda: self._describe(Op(id, ".data =")), copies=self._listener.keeps_going
+            )
 
     def _before_split(self, tensor: Tensor) -> None:
         if tensor.requires_grad:

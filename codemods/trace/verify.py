@@ -2,107 +2,41 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import os
-import shutil
-import stat
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from autograd_fix.trace import boot, launch
 from autograd_fix.trace.faults import by_write
-from autograd_fix.trace.frames import is_installed
 from autograd_fix.trace.journal import Plan
-from autograd_fix.trace.launch import Outcome, Program, Signals
+from autograd_fix.trace.launch import Outcome, Signals
+from autograd_fix.trace.mirror import Project, TooLarge, mirrored
+from autograd_fix.trace.program import Program
 
-MAX_BYTES = 2 * 2**30
-MAX_FILES = 100_000
 RELATIVE_TOLERANCE = 1e-4
-_NOT_COPIED = frozenset({".git", ".hg", ".svn", "__pycache__", "node_modules", ".mypy_cache", ".tox"})
 
 Sketch = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Verdict:
-    result: Literal["verified", "runs, with no reference", "not verified"]
+    result: Literal[
+        "verified", "runs, with no reference", "runs, with no fault", "could not be checked", "not verified"
+    ]
     reason: str
 
+    @property
+    def allows_writing(self) -> bool:
+        return self.result not in ("could not be checked", "not verified")
 
-class TooLarge(Exception):
+
+class _Interrupted(Exception):
     pass
-
-
-def _mirrored(folder: Path, path: Path) -> Path:
-    return Path(boot.mirrored(str(folder), str(path)))
-
-
-def _is_environment(folder: Path) -> bool:
-    return os.path.exists(folder / "pyvenv.cfg") or os.path.isdir(folder / "conda-meta")
-
-
-def _walk(root: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    for parent, folders, files in os.walk(root):
-        folders[:] = [n for n in folders if n not in _NOT_COPIED and not _is_environment(Path(parent, n))]
-        for name in folders + files:
-            yield Path(parent, name), os.lstat(Path(parent, name))
-
-
-class Project:
-    """The working folder and the script's, which a second run must not write to."""
-
-    def __init__(self, program: Program) -> None:
-        """Raises `TooLarge` as soon as the listing passes a limit."""
-        self._program = program
-        self._cwd = Path.cwd().resolve()
-        script = Path(program.target).resolve()
-        folders = {self._cwd} if program.is_module or is_installed(script) else {self._cwd, script.parent}
-        self._roots = [
-            f for f in folders if not any(f != other and f.is_relative_to(other) for other in folders)
-        ]
-        self._entries: list[tuple[Path, int]] = []
-        size = 0
-        for root in self._roots:
-            for path, status in _walk(root):
-                self._entries.append((path, status.st_mode))
-                size += status.st_size
-                if size > MAX_BYTES or len(self._entries) > MAX_FILES:
-                    raise TooLarge(
-                        f"{root} is too large to copy: the limit is {MAX_BYTES >> 30} GiB and {MAX_FILES:,} "
-                        "files. Keep data and checkpoints elsewhere, or behind a symbolic link"
-                    )
-
-    def _moved(self, path: Path, copy: Path) -> Path:
-        real = path.resolve()
-        return _mirrored(copy, real) if any(real.is_relative_to(root) for root in self._roots) else real
-
-    def copy_to(self, copy: Path, patch: Mapping[Path, bytes]) -> tuple[Program, Path]:
-        """Return the program and its working folder in the copy."""
-        for root in self._roots:
-            _mirrored(copy, root).mkdir(parents=True)
-        for path, mode in self._entries:
-            target = _mirrored(copy, path)
-            if stat.S_ISLNK(mode):
-                target.symlink_to(self._moved(path, copy))
-            elif stat.S_ISDIR(mode):
-                target.mkdir()
-            elif stat.S_ISREG(mode):
-                target.write_bytes(patch[path]) if path in patch else shutil.copyfile(path, target)
-                target.chmod(stat.S_IMODE(mode))
-
-        def moved(word: str) -> str:
-            option, equals, value = word.rpartition("=")
-            return f"{option}{equals}{self._moved(Path(value), copy)}" if os.path.isabs(value) else word
-
-        program = self._program
-        script = program.target if program.is_module else str(self._moved(Path(program.target), copy))
-        arguments = tuple(map(moved, program.arguments))
-        return dataclasses.replace(program, target=script, arguments=arguments), _mirrored(copy, self._cwd)
 
 
 class Verifier:
@@ -115,43 +49,62 @@ class Verifier:
         except OSError:  # a pipe or a terminal cannot be read again
             self._input_start = None
 
-    def verify(self, patch: Mapping[Path, bytes]) -> Verdict:
+    def verify(self, patch: Mapping[Path, bytes], *, is_safe: bool = True) -> Verdict:
+        """A patch that is not safe changes the gradients by design."""
         patch = {path.resolve(): content for path, content in patch.items()}
         try:
             with self._signals.held():
-                return self._judge(patch, Project(self._program))
+                return self._judge(patch, Project(self._program), is_safe)
+        except _Interrupted:
+            return Verdict("not verified", "interrupted")
         except (TooLarge, OSError) as error:
-            return Verdict("not verified", f"the project could not be copied: {error}")
+            return Verdict("could not be checked", f"the project could not be copied: {error}")
 
-    def _judge(self, patch: Mapping[Path, bytes], project: Project) -> Verdict:
-        if self._signals.received:
-            return Verdict("not verified", "interrupted")
-        patched, last_words = self._run(project, patch, copy_saved=False)
-        if patched.interrupted:
-            return Verdict("not verified", "interrupted")
+    def _judge(self, patch: Mapping[Path, bytes], project: Project, is_safe: bool) -> Verdict:
+        patched, our_words = self._run(project, patch, copy_saved=False)
         if faults := by_write(patched.record.faults):
             where = faults[0][0].write
             return Verdict(
                 "not verified", f"the patched program has a fault at {where.path.name}:{where.line}"
             )
-        if patched.failed:
-            return Verdict("not verified", f"the patched program fails: {last_words}")
-        reference, last_words = self._run(project, {}, copy_saved=True)
-        if reference.interrupted:
-            return Verdict("not verified", "interrupted")
-        if reference.failed:
-            reason = f"the original fails even when autograd copies what it saves: {last_words}"
+        if not is_safe and not patched.failed and patched.record.ran_backward:
+            return Verdict(
+                "runs, with no fault", "an unsafe fix changes the gradients, so they were not compared"
+            )
+        reference, their_words = self._run(project, {}, copy_saved=True)
+        if patched.failed and not reference.failed:
+            return Verdict("not verified", f"the patched program fails: {our_words}")
+        if reference.failed and not patched.failed:
+            reason = f"the original fails even when autograd copies what it saves: {their_words}"
             return Verdict("runs, with no reference", reason)
-        return compare(patched.record.gradients, reference.record.gradients)
+        verdict = compare(patched.record.gradients, reference.record.gradients)
+        if patched.failed:
+            if verdict.result == "verified" and our_words == their_words:
+                return Verdict(
+                    "verified", f"{verdict.reason}; then it fails as the original does: {our_words}"
+                )
+            return Verdict("could not be checked", f"the copy fails without the patch too: {their_words}")
+        if verdict.result != "verified":
+            again = self._run(project, {}, copy_saved=True)[0]
+            if (check := compare(again.record.gradients, reference.record.gradients)).result != "verified":
+                return Verdict(
+                    "could not be checked",
+                    f"two runs without the patch disagree too: {check.reason}"
+                    if reference.record.gradients
+                    else check.reason,
+                )
+        return verdict
 
     def _run(self, project: Project, patch: Mapping[Path, bytes], *, copy_saved: bool) -> tuple[Outcome, str]:
+        if self._signals.received:
+            raise _Interrupted
         plan = Plan(self._steps, record_gradients=True, copy_saved=copy_saved)
         with tempfile.TemporaryDirectory(prefix="autograd-fix-", ignore_cleanup_errors=True) as name:
             journal, log = Path(name, "journal"), Path(name, "log")
             journal.mkdir()
             program, cwd = project.copy_to(Path(name, "copy"), patch)
             for path, content in patch.items():
-                target = _mirrored(journal / boot.PATCHED, path)
+                target = mirrored(journal / boot.PATCHED, path)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 target.write_bytes(content)
             if self._input_start is not None:
@@ -168,7 +121,10 @@ class Verifier:
                     stdout=subprocess.DEVNULL,
                     stderr=errors,
                 )
-            lines = log.read_bytes()[-4000:].decode(errors="replace").strip().splitlines()
+            if outcome.interrupted:
+                raise _Interrupted
+            text = log.read_bytes()[-4000:].decode(errors="replace").replace(str(Path(name, "copy")), "")
+            lines = text.strip().splitlines()
             return outcome, lines[-1] if lines else f"exit status {outcome.status}"
 
 

@@ -39,7 +39,7 @@ def run(files: Files, *, copying_saves: bool = False) -> Outcome:
 @functools.lru_cache(maxsize=4096)
 def _run(files: tuple[tuple[str, str], ...], copying_saves: bool) -> Outcome:
     copying = torch.autograd.graph.saved_tensors_hooks(lambda saved: saved.detach().clone(), lambda t: t)
-    with tempfile.TemporaryDirectory() as name, _isolated(lay_out(dict(files), Path(name))):
+    with tempfile.TemporaryDirectory() as name, isolated(lay_out(dict(files), Path(name))):
         try:
             with copying if copying_saves else contextlib.nullcontext():
                 return Outcome(runpy.run_path(str(Path(name, "main.py")))["main"]())
@@ -48,7 +48,7 @@ def _run(files: tuple[tuple[str, str], ...], copying_saves: bool) -> Outcome:
 
 
 @contextlib.contextmanager
-def _isolated(folder: Path) -> Iterator[None]:
+def isolated(folder: Path) -> Iterator[None]:
     """A seeded start, and nothing left behind for the next program, which may use the same module names."""
     own = {path.stem for path in folder.iterdir()}
     loaded, search_path = set(sys.modules), sys.path[:]

@@ -21,8 +21,6 @@ class FaultRule(Listener):
     rule: ClassVar[Rule]
     precedence: ClassVar[int] = 0
     """Where several rules report one place, the highest speaks."""
-    advice: ClassVar[str] = "make the write out of place, or clone the tensor where it is saved"
-    """What to do if no fix is known."""
 
     @staticmethod
     def describe(fault: Fault) -> str:

@@ -23,10 +23,6 @@ Held = dict[str, tuple[Shape | None, frozenset[Node]]]
 
 class CarriedGraph(FaultRule):
     rule = Rule.CARRIED_GRAPH
-    advice = (
-        "Either detach the carried value, which keeps it and stops the gradient at the iteration's border, or"
-        " reset it each iteration, or run one backward after the loop"
-    )
 
     def __init__(self, m: Machine, faults: list[Fault]) -> None:
         super().__init__(m, faults)
@@ -63,8 +59,8 @@ class CarriedGraph(FaultRule):
     @staticmethod
     def describe(fault: Fault) -> str:
         if fault.stale is not None and fault.stale.is_freed:
-            return "this backward reaches a graph that an earlier iteration of the loop freed"
-        return wording.updated(fault, "weights in a graph that is carried into the next iteration")
+            return "this backward reaches a graph that an earlier iteration freed"
+        return wording.updated(fault, "weights in a graph carried to the next iteration")
 
 
 def _held_graphs(m: Machine) -> Held:

@@ -15,10 +15,6 @@ from autograd_fix.rules import Rule
 
 class DdpDoubleForward(FaultRule):
     rule = Rule.DDP_DOUBLE_FORWARD
-    advice = (
-        "That breaks the backward in torch 2.11 and older; pass `broadcast_buffers=False`"
-        " (`forward_sync_buffers=False` from 2.13), or run one forward on both inputs"
-    )
 
     def __init__(self, m: Machine, faults: list[Fault]) -> None:
         super().__init__(m, faults)
@@ -47,4 +43,4 @@ class DdpDoubleForward(FaultRule):
 
     @staticmethod
     def describe(fault: Fault) -> str:
-        return "a second forward through `DistributedDataParallel` broadcasts buffers that the first saved"
+        return "a second DDP forward overwrites buffers that the first saved"

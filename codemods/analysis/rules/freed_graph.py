@@ -9,10 +9,6 @@ from autograd_fix.rules import Rule
 
 class FreedGraph(FaultRule):
     rule = Rule.FREED_GRAPH
-    advice = (
-        "Either keep the graph with `retain_graph=True` on the first, or detach what the losses share, or"
-        " send their sum backward"
-    )
 
     def on_stale_graph(self, stale: StaleGraph) -> None:
         if stale.is_freed and not stale.crosses_iterations:

@@ -14,7 +14,6 @@ from autograd_fix.rules import Rule
 class LeafWritten(FaultRule):
     rule = Rule.LEAF_WRITTEN
     precedence = 5
-    advice = "use `torch.no_grad()` to update the leaf, or work on a clone if gradient should flow"
 
     def on_write(self, write: Write) -> None:
         data, leaf = write.target, write.target.base.leaf

@@ -17,7 +17,6 @@ from autograd_fix.rules import Rule
 class SharedViewWritten(FaultRule):
     rule = Rule.SHARED_VIEW_WRITTEN
     precedence = 4
-    advice = "write to a clone, or take the view by indexing"
 
     def on_write(self, write: Write) -> None:
         restriction = write.target.restriction
@@ -85,7 +84,7 @@ class SharedViewWritten(FaultRule):
             return f"{action} writes to {target}, an expanded tensor whose elements share memory"
         if restriction and restriction.op.endswith("hook"):
             return f"{action} writes to {target}, which a backward hook has made a view that refuses writes"
-        return f"{action} writes to {target}, one of several views made at once, which autograd refuses"
+        return f"{action} writes to {target}, one of several views made at once"
 
 
 def _maker(restriction: Restriction) -> str:

@@ -10,10 +10,6 @@ from autograd_fix.rules import Rule
 
 class StaleStep(FaultRule):
     rule = Rule.STALE_STEP
-    advice = (
-        "Either compute the forward again after the update, so that the later loss sees the new weights, or"
-        " move the update after the last backward and keep the other loss's gradient out of it"
-    )
 
     def on_stale_graph(self, stale: StaleGraph) -> None:
         if not stale.is_freed and not stale.crosses_iterations:
@@ -21,4 +17,4 @@ class StaleStep(FaultRule):
 
     @staticmethod
     def describe(fault: Fault) -> str:
-        return wording.updated(fault, "weights that a later backward still needs")
+        return wording.updated(fault, "weights that a later backward needs")

@@ -19,4 +19,4 @@ class UntrackedWrite(FaultRule):
 
     @staticmethod
     def describe(fault: Fault) -> str:
-        return f"{wording.overwritten(fault)}, and torch does not notice: the gradient is wrong"
+        return f"{wording.overwritten(fault)}, and torch does not notice"

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 
+from autograd_fix import facts
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.state.faults import Fault
 from autograd_fix.analysis.state.tape import How, Save, Write
 
+_LONGEST_ASSIGNMENT = 28
 _OPERATORS = {
     "mul": "*", "rmul": "*", "imul": "*=", "truediv": "/", "rtruediv": "/", "itruediv": "/=", "pow": "**",
     "rpow": "**", "ipow": "**=", "matmul": "@", "getitem": "indexing",
@@ -25,7 +27,7 @@ def action(write: Write) -> str:
     if isinstance(node, ast.AugAssign):
         return "`{}`".format(ast.unparse(ast.AugAssign(ast.Name("_"), node.op, ast.Name("_"))).split()[1])
     if write.site.how is How.ITEM:
-        return "item assignment"
+        return f"`{syntax.brief(node, _LONGEST_ASSIGNMENT)}`"
     if write.site.how is How.OUT:
         return "`out=`"
     if write.flag is not None or (write.site.how is How.OTHER and write.recording):
@@ -41,6 +43,7 @@ def op_name(save: Save) -> str:
         if isinstance(save.node.spot.node, (ast.BinOp, ast.AugAssign, ast.Subscript))
         else save.op
     )
+    name = f"nn.{name}" if facts.layer(name) else name
     return name if " " in name or name == "indexing" else f"`{name}`"
 
 
@@ -49,7 +52,7 @@ def overwritten(fault: Fault) -> str:
     assert write is not None
     where = " on a GPU" if all(save.on_gpu for save in fault.saves) else ""
     saved = f"{op_name(fault.saves[0])} {'may have saved' if fault.saves[0].presumed else 'saved'}"
-    return f"{action(write)} overwrites {target(write)}, which {saved} for the backward pass{where}"
+    return f"{action(write)} overwrites {target(write)}, which {saved} for backward{where}"
 
 
 def updated(fault: Fault, weights: str) -> str:

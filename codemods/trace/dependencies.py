@@ -1,0 +1,66 @@
+"""The ways on from a fault inside an installed package, whose files are never edited."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from autograd_fix.diff import unified_diff
+from autograd_fix.engine import Engine, FileChange
+from autograd_fix.project import Scope
+from autograd_fix.trace.faults import Fault
+from autograd_fix.trace.frames import is_installed
+from autograd_fix.trace.packages import Package, package_of
+from autograd_fix.workspace import Target, Workspace
+
+
+@dataclass(frozen=True)
+class Dependency:
+    package: Package | None
+    """None if nothing says which distribution the files belong to."""
+    patch: bytes
+    """To send upstream. Its paths start at the folder that the package was installed into."""
+    switches: tuple[str, ...]
+    """The user's expressions for its faulty layers, if it is safe to turn their `inplace` off."""
+    can_keep_going: bool
+    """False if torch refuses a write on the spot."""
+
+
+def dependencies(faults: Sequence[Fault]) -> Iterator[Dependency]:
+    by_package: dict[tuple[Package | None, Path], list[Fault]] = {}
+    for fault in faults:
+        path = fault.in_library.write.path
+        if not fault.rule.is_of_training and path.is_file() and is_installed(path):
+            package = package_of(path)
+            by_package.setdefault((package, package.root if package else _root_of(path)), []).append(fault)
+    for (package, root), found in by_package.items():
+        changes, keeps_write = _changes(found, root)
+        patch = b"".join(
+            unified_diff(each.path.relative_to(root).as_posix(), each.before, each.after) for each in changes
+        )
+        switches = dict.fromkeys(fault.layer_expression for fault in found if not keeps_write)
+        yield Dependency(
+            package, patch, tuple(filter(None, switches)), all(fault.backward for fault in found)
+        )
+
+
+def _root_of(path: Path) -> Path:
+    return next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+
+
+def _changes(faults: list[Fault], root: Path) -> tuple[list[FileChange], bool]:
+    """With whether a cure has to keep its write, since the package relies on it."""
+    targets = []
+    for path in dict.fromkeys(fault.in_library.write.path for fault in faults):
+        traced = dict.fromkeys(fault.in_library for fault in faults if fault.in_library.write.path == path)
+        top = root / path.relative_to(root).parts[0]
+        targets.append(Target(path, Scope(root, top if top.is_dir() else root), traced=tuple(traced)))
+    workspace = Workspace()
+    with Engine(targets, workspace) as engine:
+        fixes = [each.fix for each in engine.report().findings if each.fix]
+    writable = {
+        path for fix in fixes for path in fix.paths if path.is_relative_to(root) and is_installed(path)
+    }
+    with Engine(targets, workspace, writable=writable) as engine:
+        return engine.fix(), any(not fix.rebinds for fix in fixes)
