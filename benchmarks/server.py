@@ -3,6 +3,7 @@
     python benchmarks/server.py [FILE]
 
 The default file is the model of the installed timm that is nearest to 2,000 lines. The target is 10.
+Then a code action in a small file is timed, idle and while a large file is analysed. That target is 10 too.
 """
 
 from __future__ import annotations
@@ -14,11 +15,13 @@ import json
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
 TARGET = 10
+SMALL = "import torch\ndef f(x):\n    y = torch.exp(x)\n    y += 1\n    return y\n"
 
 
 class Server:
@@ -46,9 +49,50 @@ class Server:
         start = time.perf_counter()
         self.send(method, params)
         message = self.receive()
+        while (
+            message.get("params", {}).get("version") != params["textDocument"]["version"]
+            and "diagnostics" in message["params"]
+        ):
+            message = self.receive()  # the project's findings for an earlier version
         if message["method"] != "textDocument/publishDiagnostics":
             sys.exit(f"the server could not check the file: {message['params']}")
         return time.perf_counter() - start, len(message["params"]["diagnostics"])
+
+
+def code_action_ratio(large: str) -> float:
+    server, folder = Server(), Path(tempfile.mkdtemp())
+    small = {"uri": (folder / "small/a.py").as_uri(), "version": 0, "languageId": "python", "text": SMALL}
+    here = {"line": 3, "character": 0}
+    request = {
+        "textDocument": {"uri": small["uri"]},
+        "range": {"start": here, "end": here},
+        "context": {"diagnostics": []},
+    }
+
+    def seconds() -> float:
+        time.sleep(0.05)
+        start = time.perf_counter()
+        server.send("textDocument/codeAction", request, id=2)
+        if not server.receive().get("result"):
+            sys.exit("the large file was done first, or the small one has no fix")
+        return time.perf_counter() - start
+
+    try:
+        server.answer("textDocument/didOpen", {"textDocument": small})
+        idle = statistics.median(seconds() for _ in range(10))
+        server.send(
+            "textDocument/didOpen",
+            {"textDocument": small | {"uri": (folder / "large/b.py").as_uri(), "text": large}},
+        )
+        busy = [seconds() for _ in range(20)]
+    finally:
+        server.process.kill()
+        folder.rmdir()
+    print(
+        f"code action      {idle * 1000:6.1f} ms idle; beside a large file"
+        f" {statistics.median(busy) / idle:.1f} times that, at worst {max(busy) / idle:.1f}"
+    )
+    return statistics.median(busy) / idle
 
 
 def default_file() -> Path:
@@ -98,7 +142,8 @@ def main() -> int:
     print(f"ast.parse        {parse * 1000:6.0f} ms (median)")
     print(f"answer to change {answer * 1000:6.0f} ms (median; slowest {max(answers) * 1000:.0f} ms)")
     print(f"ratio            {answer / parse:6.1f} (target {TARGET})")
-    return int(answer > TARGET * parse)
+    large = "".join(SMALL.replace("f(", f"f{number}(") for number in range(4000))
+    return int(code_action_ratio(large) > TARGET or answer > TARGET * parse)
 
 
 if __name__ == "__main__":

@@ -23,8 +23,9 @@ def main() -> None:
         del words[0]  # as ruff is called
     if command == "check":
         gc.set_threshold(0)  # leaves collecting to the engine, which spares the syntax trees
+    sys.argv[1:] = words  # Typer expands globs on Windows only in arguments that it reads itself
     try:
-        importlib.import_module(f"{__name__}.{command}").app(args=words, prog_name=name)
+        importlib.import_module(f"{__name__}.{command}").app(prog_name=name)
     except console.UsageError as error:
         console.complain(str(error))
         sys.exit(console.EXIT_TROUBLE)

@@ -53,6 +53,8 @@ def _run(shell: Any, cell: str, *, keep_going: bool) -> None:
         if not block.read_error(error[1]):
             shell.showtraceback(error, tb_offset=tb_offset)
 
+    numbers = getattr(shell.compile, "_filename_map", {})
+    earlier = set(numbers)
     theirs = shell.custom_exceptions, shell.CustomTB
     shell.set_custom_exc((RuntimeError,), show_other_errors)
     try:
@@ -62,15 +64,14 @@ def _run(shell: Any, cell: str, *, keep_going: bool) -> None:
         pass
     finally:
         shell.custom_exceptions, shell.CustomTB = theirs
+    for name in numbers.keys() - earlier:  # IPython has counted on, and would call this cell the next
+        numbers[name] = len(shell.history_manager.input_hist_raw) - 1
     if block.faults:
-        print("\n\n".join(map(render, to_findings(block.faults))), end="\n\n")
-        print(
-            *_cures(shell, cell, block.faults, started),
-            *ways_on(block.faults, keeps_going=keep_going),
-            sep="\n",
-        )
+        lines = [f"{render(finding)}\n" for finding in to_findings(block.faults)]
+        lines += [*_cures(shell, cell, block.faults, started), *ways_on(block.faults, keeps_going=keep_going)]
         if keep_going and is_finished:
-            print(f"With --keep-going, {state_of_gradients(block.faults)}.")
+            lines.append(f"With --keep-going, {state_of_gradients(block.faults)}.")
+        print("\n".join(lines))
     elif is_finished:
         print("Traced no fault in this cell.")
     if not is_finished:

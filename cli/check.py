@@ -19,7 +19,6 @@ from autograd_fix.rules import Rule
 HELP = """\
 Usage: autograd-fix [OPTIONS] [PATH... | -]
 Find and fix the in-place writes that break PyTorch's backward pass.
-
 Examples:
   autograd-fix .                    report; never writes
   autograd-fix --minimal --diff .   the patch for the errors alone
@@ -28,6 +27,8 @@ Examples:
   autograd-fix explain AGF101       a rule's page; with -, decode a pasted error
   autograd-fix server               language server on stdio
 Options:
+  -i, --interactive  ask about each fix  --add-noqa      silence all findings
+  --since REF        only what has changed since this git commit
   --minimal          no warnings         --unsafe-fixes  may change training
   --assume-tensors   when nothing shows  --keep-dtype    cast results back
   --select, --extend-select, --ignore RULES    codes, prefixes or names
@@ -82,6 +83,9 @@ def check(
     paths: Annotated[list[str] | None, typer.Argument(autocompletion=_complete_command)] = None,
     diff: Annotated[bool, typer.Option("--diff")] = False,
     write: Annotated[bool, typer.Option("--write", "--fix")] = False,
+    interactive: Annotated[bool, typer.Option("--interactive", "-i")] = False,
+    add_noqa: Annotated[bool, typer.Option("--add-noqa")] = False,
+    since: str | None = None,
     minimal: bool | None = None,
     unsafe_fixes: bool | None = None,
     assume_tensors: bool | None = None,
@@ -110,9 +114,12 @@ def check(
     files = [Path(path) for path in paths or () if path != "-"]
     reads_stdin = "-" in (paths or ()) or (stdin_filename is not None and not files)
     source = sys.stdin.buffer.read() if reads_stdin else None
+    write = write or ((interactive or add_noqa) and not diff)
     try:
         if diff and write:
             raise UsageError("--diff and --write cannot be used together")
+        if interactive and (add_noqa or reads_stdin):
+            raise UsageError("--interactive reads its answers from standard input, and takes no --add-noqa")
         if files and (reads_stdin or stdin_filename):
             raise UsageError("standard input cannot be checked together with other paths")
         if statistics and not (output_format.is_for_people or output_format is OutputFormat.json):
@@ -146,6 +153,8 @@ def check(
             verbose=verbose and not quiet,
             quiet=quiet,
             silent=silent,
+            review="interactive" if interactive else "add-noqa" if add_noqa else None,
+            since=since,
         ).run()
     except KeyboardInterrupt:
         console.complain("interrupted; each file is either unchanged or fully fixed")

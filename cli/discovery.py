@@ -7,15 +7,12 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
+from autograd_fix.cli.gitignore import Ignored
 from autograd_fix.cli.settings import SettingsFinder
 from autograd_fix.project import find_scope, list_folder
 from autograd_fix.source.document import SourceError, is_notebook
 from autograd_fix.workspace import Target
-
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
 
 _SUFFIXES = (".py", ".pyw", ".ipynb")
 _HEADER_SIZE = 2048
@@ -30,11 +27,6 @@ _SAYS_GENERATED = re.compile(
     r"|^#\s*generated (?:by|from|with) ",
     re.IGNORECASE | re.MULTILINE,
 )
-
-
-class _IgnoreFile(NamedTuple):
-    folder: Path
-    spec: GitIgnoreSpec
 
 
 def is_generated(header: str) -> bool:
@@ -56,6 +48,7 @@ class Discovery:
         self.generated: set[Path] = set()
         """Generated files that were left out."""
         self._settings = settings
+        self._links: dict[tuple[int, int], Path] = {}
         self._find_scope = functools.cache(find_scope)
 
     def add_all(self, named: Iterable[Path]) -> None:
@@ -72,9 +65,17 @@ class Discovery:
         self.generated -= self.targets.keys()
 
     def add(self, path: Path, named_folder: Path | None = None) -> None:
-        if path not in self.targets:
+        if path not in self.targets and not self._is_another_link(path):
             scope = self._find_scope(path.parent, named_folder)
             self.targets[path] = Target(path, scope, self._settings.selection_for(path))
+
+    def _is_another_link(self, path: Path) -> bool:
+        """Two hard links to one file are one file."""
+        try:
+            status = path.stat()
+        except OSError:
+            return False  # the engine will name the cause
+        return status.st_nlink > 1 and self._links.setdefault((status.st_dev, status.st_ino), path) != path
 
     def is_forced_out(self, path: Path) -> bool:
         settings = self._settings.for_folder(path.parent)
@@ -82,27 +83,27 @@ class Discovery:
 
     def _search(self, top: Path) -> None:
         pending = [
-            (top, _ignore_files_above(top) if self._settings.for_folder(top).respect_gitignore else [])
+            (top, Ignored.above(top) if self._settings.for_folder(top).respect_gitignore else Ignored())
         ]
         while pending:
-            folder, ignore_files = pending.pop()
+            folder, ignored = pending.pop()
             try:
                 folders, files = list_folder(str(folder))
             except OSError as error:
                 self.problems.append(SourceError(folder, f"cannot be read: {error.strerror}"))
                 continue
             settings = self._settings.for_folder(folder)
-            if settings.respect_gitignore and ".gitignore" in files:
-                ignore_files = ignore_files + _read_ignore_file(folder, ".gitignore")
+            if settings.respect_gitignore:
+                ignored = ignored.inside(folder)
             for path in (folder / name for name in sorted(folders)):
-                if not settings.excludes(path) and not _is_ignored(path, "/", ignore_files):
-                    pending.append((path, ignore_files))
+                if not settings.excludes(path) and not ignored.covers(path, is_folder=True):
+                    pending.append((path, ignored))
             for path in (
                 folder / name for name in sorted(files) if name.lower().endswith(_SUFFIXES) and name[0] != "."
             ):
                 if not (
                     settings.excludes(path)
-                    or _is_ignored(path, "", ignore_files)
+                    or ignored.covers(path, is_folder=False)
                     or self._skips_generated(path)
                 ):
                     self.add(Path(os.path.realpath(path)) if path.is_symlink() else path, top)
@@ -118,47 +119,3 @@ class Discovery:
         if "generated" in header.lower() and is_generated(header):
             self.generated.add(path)
         return path in self.generated
-
-
-def _ignore_files_above(top: Path) -> list[_IgnoreFile]:
-    """Those of the enclosing repository, unless they ignore the very folder that was asked for."""
-    folders = [top, *top.parents]
-    repository = next((each for each in folders if os.path.exists(each / ".git")), None)
-    if repository is None:
-        return []
-    found = _read_ignore_file(repository, ".git/info/exclude")
-    for folder in reversed(folders[1 : folders.index(repository) + 1]):
-        found += _read_ignore_file(folder, ".gitignore")
-    return [] if top != repository and _is_ignored(top, "/", found) else found
-
-
-def _read_ignore_file(folder: Path, name: str) -> list[_IgnoreFile]:
-    try:
-        text = (folder / name).read_bytes().decode("utf-8-sig", "replace")
-    except OSError:
-        return []
-    lines = [line for line in text.splitlines() if line.strip() and not line.startswith("#")]
-    if not lines:
-        return []
-    from pathspec import GitIgnoreSpec
-
-    def is_valid(line: str) -> bool:
-        try:
-            GitIgnoreSpec.from_lines([line])
-        except (ValueError, re.error):
-            return False
-        return True
-
-    try:
-        return [_IgnoreFile(folder, GitIgnoreSpec.from_lines(lines))]
-    except (ValueError, re.error):  # git passes over a line that it cannot read
-        return [_IgnoreFile(folder, GitIgnoreSpec.from_lines(filter(is_valid, lines)))]
-
-
-def _is_ignored(path: Path, suffix: str, ignore_files: list[_IgnoreFile]) -> bool:
-    """The nearest file with an opinion decides. A folder's `suffix` is a slash."""
-    for folder, spec in reversed(ignore_files):
-        verdict = spec.check_file(path.relative_to(folder).as_posix() + suffix).include
-        if verdict is not None:
-            return verdict
-    return False

@@ -11,9 +11,10 @@ from typing import Any
 from urllib.parse import quote
 
 from autograd_fix import __version__
-from autograd_fix.cli import PROGRAM
-from autograd_fix.cli.console import display_path
+from autograd_fix.cli import PROGRAM, git
+from autograd_fix.cli.console import display_path, printable
 from autograd_fix.cli.text_report import Presentation, concise, full, place
+from autograd_fix.explain import pages
 from autograd_fix.findings import Finding
 from autograd_fix.rules import Rule
 
@@ -91,7 +92,10 @@ def _github(findings: Sequence[Finding], presentation: Presentation) -> str:
 
 
 def _annotation(finding: Finding, presentation: Presentation) -> str:
-    span, name = finding.span, presentation.name(finding.path)
+    def name_of(path: Path) -> str:
+        return str(path) if presentation.absolute_paths else _in_repository(path).as_posix()
+
+    span, name = finding.span, name_of(finding.path)
     properties: dict[str, object] = {"title": f"{PROGRAM} ({finding.rule.code})", "file": name}
     if finding.cell is None:  # a cell's lines are not the file's
         properties |= {"line": span.line, "endLine": span.end_line}
@@ -99,14 +103,8 @@ def _annotation(finding: Finding, presentation: Presentation) -> str:
             properties |= {"col": span.column, "endColumn": span.end_column}
     lines = [f"{place(name, finding.cell, span.line)}:{span.column}: {finding.rule.code} {finding.message}"]
     lines += [
-        f"{place(presentation.name(each.path), each.cell, each.line)}: {each.message}"
-        for each in finding.related
+        f"{place(name_of(each.path), each.cell, each.line)}: {each.message}" for each in finding.related
     ]
-    lines += (
-        [f"fix: {finding.fix.description}"]
-        if finding.fix and finding.fix.description not in finding.message
-        else []
-    )
     listed = ",".join(
         f"{key}={_escape_command(str(value)).replace(':', '%3A').replace(',', '%2C')}"
         for key, value in properties.items()
@@ -116,7 +114,14 @@ def _annotation(finding: Finding, presentation: Presentation) -> str:
 
 
 def _escape_command(text: str) -> str:
-    return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+    return printable(text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A"))
+
+
+def _in_repository(path: Path) -> Path:
+    """GitHub finds a file from the repository's root, wherever the command ran."""
+    roots = (git.repository_of(folder) for folder in (Path.cwd(), path.parent))
+    root = next((each for each in roots if each and path.is_relative_to(each)), None)
+    return Path(display_path(path)) if root is None else path.relative_to(root)
 
 
 def _sarif(findings: Sequence[Finding], _: Presentation) -> str:
@@ -125,6 +130,7 @@ def _sarif(findings: Sequence[Finding], _: Presentation) -> str:
             "id": rule.code,
             "name": rule.slug,
             "shortDescription": {"text": rule.slug.replace("-", " ").capitalize()},
+            "fullDescription": {"text": pages.summary(rule)},
             "help": {"text": f"Run `{PROGRAM} explain {rule.code}`."},
         }
         for rule in Rule
@@ -173,7 +179,7 @@ def _sarif_message(text: str, cell: int | None, line: int) -> dict[str, str]:
 
 
 def _sarif_location(path: Path, cell: int | None, region: dict[str, int]) -> dict[str, Any]:
-    shown = Path(display_path(path))
+    shown = _in_repository(path)
     uri = shown.as_uri() if shown.is_absolute() else quote(shown.as_posix(), errors="surrogateescape")
     return {
         "physicalLocation": {

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TextIO
+from typing import Literal, TextIO
 
 from autograd_fix.cli import console, formats
 from autograd_fix.cli.console import UsageError, emit
 from autograd_fix.cli.discovery import Discovery
 from autograd_fix.cli.formats import OutputFormat
 from autograd_fix.cli.patches import Patch
+from autograd_fix.cli.review import Interview, Silencer
 from autograd_fix.cli.settings import SettingsFinder
 from autograd_fix.cli.summary import Mode, Summary, note_lines
 from autograd_fix.cli.text_report import Presentation
 from autograd_fix.engine import Engine, FileChange, Report, automatic_jobs
-from autograd_fix.findings import FAULTS
+from autograd_fix.findings import FAULTS, SEVERITIES, Severity
 from autograd_fix.project import Scope
 from autograd_fix.source.document import Contents, Document, SourceError, is_notebook
-from autograd_fix.workspace import Workspace
+from autograd_fix.workspace import Inspection, Workspace
 
 
 @dataclass(frozen=True)
@@ -41,20 +42,24 @@ class Job:
     verbose: bool = False
     quiet: bool = False
     silent: bool = False
+    review: Literal["interactive", "add-noqa"] | None = None
+    since: str | None = None
 
     def run(self) -> tuple[int, bytes | None]:
         """The exit code, and what standard input has become."""
         found = Discovery(self.settings)
         overlays = self._discover(found)
-        previews = self.output_format is OutputFormat.full and not (self.silent or self.statistics)
-        targets = [replace(target, previews=FAULTS if previews else ()) for target in found.targets.values()]
+        targets = [replace(target, previews=self._previews) for target in found.targets.values()]
+        workspace = Workspace(overlays)
         jobs = self.jobs or automatic_jobs(list(found.targets))
         progress = console.ProgressBar()
         try:
+            narrow = self._narrowing(workspace)
             with Engine(
-                targets, Workspace(overlays), jobs=jobs, progress=None if self.silent else progress
+                targets, workspace, jobs=jobs, progress=None if self.silent else progress, narrow=narrow
             ) as engine:
-                changes, report = self._work(engine)
+                reviewer = self._reviewer(engine)
+                changes, report = self._work(engine, reviewer)
         finally:
             progress.clear()
         report = replace(report, problems=(*found.problems, *report.problems))
@@ -69,8 +74,37 @@ class Job:
                 False, self.absolute_paths, sources.document, engine.writable, self._allows_unsafe_fixes
             ),
             found,
+            reviewer.silenced if reviewer else 0,
         )
         return self._exit_code(report, changes), changes[0].after if changes else self.stdin
+
+    @property
+    def _previews(self) -> tuple[Severity, ...]:
+        if self.review == "interactive":
+            return SEVERITIES
+        return (
+            FAULTS if self.output_format is OutputFormat.full and not (self.silent or self.statistics) else ()
+        )
+
+    def _narrowing(self, workspace: Workspace) -> Callable[[Inspection], Inspection]:
+        if self.since is None:
+            return lambda inspection: inspection
+        from autograd_fix.cli.since import Since
+
+        return Since(self.since, self.paths or [self.stdin_filename or Path()], workspace).narrow
+
+    def _reviewer(self, engine: Engine) -> Silencer | None:
+        if self.review != "interactive":
+            return Silencer(engine.workspace) if self.review else None
+        stream = sys.stdout if self.mode == "write" and self.output_format.is_for_people else sys.stderr
+        presentation = Presentation(
+            console.wants_colour(stream),
+            self.absolute_paths,
+            engine.workspace.document,
+            engine.writable,
+            self._allows_unsafe_fixes,
+        )
+        return Interview(engine.workspace, presentation, stream)
 
     def _allows_unsafe_fixes(self, path: Path) -> bool:
         return self.settings.selection_for(path).options.unsafe_fixes
@@ -108,10 +142,10 @@ class Job:
         if self.output_file and Path(os.path.realpath(self.output_file)) in found.targets:
             raise UsageError(f"--output-file would overwrite {self.output_file}, which is being checked")
 
-    def _work(self, engine: Engine) -> tuple[list[FileChange], Report]:
+    def _work(self, engine: Engine, reviewer: Silencer | None) -> tuple[list[FileChange], Report]:
         if self.mode == "report":
             return [], engine.report()
-        changes = engine.fix()
+        changes = engine.fix(reviewer)
         if self.mode == "diff":
             return changes, engine.original_report(with_fixed=False)
         if self.stdin is None:
@@ -121,13 +155,19 @@ class Job:
         return changes, engine.report()
 
     def _show(
-        self, report: Report, changes: list[FileChange], presentation: Presentation, found: Discovery
+        self,
+        report: Report,
+        changes: list[FileChange],
+        presentation: Presentation,
+        found: Discovery,
+        silenced: int,
     ) -> None:
         notes: list[str] = note_lines(report, presentation) if self.verbose else []
         if self.mode == "diff":
             patch = Patch(changes)
             emit(patch.coloured() if console.wants_colour(sys.stdout) else patch.plain(), sys.stdout)
             notes += [] if self.quiet or self.silent else patch.counts()
+            notes += patch.directions()
 
         stdout_is_taken = self.mode == "diff" or (self.mode == "write" and self.stdin is not None)
         stream = sys.stderr if stdout_is_taken else sys.stdout
@@ -140,7 +180,7 @@ class Job:
             arguments = [str(path) for path in self.paths] if self.stdin is None else ["-"]
             files, generated = len(found.targets), len(found.generated)
             notes += Summary(
-                self.mode, report, changes, presentation, files, arguments, generated, self.verbose
+                self.mode, report, changes, presentation, files, arguments, generated, self.verbose, silenced
             ).lines()
         emit(
             "".join(note + "\n" for note in notes), stream if self.output_format.is_for_people else sys.stderr

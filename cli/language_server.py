@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Coroutine, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
+from typing import Any, TypeVar
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
@@ -15,18 +18,22 @@ from pygls.uris import to_fs_path
 from autograd_fix import __version__
 from autograd_fix.cli import PROGRAM
 from autograd_fix.cli.console import UsageError
+from autograd_fix.cli.lsp_analyst import Analyst, Offer
+from autograd_fix.cli.lsp_lanes import LaneDied, Lanes
 from autograd_fix.cli.settings import SettingsFinder
 from autograd_fix.diff import differing_lines
-from autograd_fix.engine import Engine
-from autograd_fix.findings import Edit, Finding
+from autograd_fix.findings import Finding
 from autograd_fix.project import Scope, find_scope
 from autograd_fix.source.document import Contents, SourceError, is_notebook
 from autograd_fix.source.lines import split_lines
-from autograd_fix.workspace import Inspection, Target, Workspace
+from autograd_fix.workspace import Target
 
 FIX_ALL = f"{types.CodeActionKind.SourceFixAll.value}.{PROGRAM}"
 _QUICK_FIX = types.CodeActionKind.QuickFix.value
 _PAUSE = 0.005  # long enough for changes that are already queued to replace this one
+_PATIENCE = 0.2
+"""For how long a file's own findings are held back, in case those with its project follow at once."""
+T = TypeVar("T")
 _SEVERITIES = {
     "error": types.DiagnosticSeverity.Error,
     "suspect": types.DiagnosticSeverity.Warning,
@@ -42,15 +49,24 @@ class _Buffer:
     is_on_disk: bool
     version: int = 0
     lines: tuple[str, ...] = ()
-    inspection: Inspection | None = None
-    fix_all: list[types.CodeAction] | None = None
-    timer: asyncio.TimerHandle | None = None
+    tasks: set[asyncio.Task[Any]] = field(default_factory=set)
+    """The work that its next change makes stale."""
+    is_project_slow: bool = True
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        self.tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self.tasks.discard)
+        return task
+
+    def drop_work(self) -> None:
+        for task in self.tasks:
+            task.cancel()
 
 
 class _Session:
     def __init__(self, server: LanguageServer) -> None:
         self._server = server
-        self._files = Workspace()
+        self._lanes = Lanes()
         self._buffers: dict[str, _Buffer] = {}
         self._complaints: set[str] = set()
 
@@ -64,65 +80,97 @@ class _Session:
             self._buffers[uri] = _Buffer(
                 uri, Path(f"<{Path(uri.partition(':')[2]).name}>.py").absolute(), False
             )
-        self._catch_up(look_for_new_files=True)
+        self._lanes.look_for_new_files()
         self.change(params)
 
     def change(self, params: types.DidChangeTextDocumentParams | types.DidOpenTextDocumentParams) -> None:
         if buffer := self._buffers.get(params.text_document.uri):
             text = self._server.workspace.get_text_document(buffer.uri).source
             buffer.version, buffer.lines = params.text_document.version, tuple(split_lines(text))
-            self._files.replace(buffer.path, Contents(text.encode(errors="replace"), "utf-8"))
-            self._forget_results()
-            self._schedule(buffer)
+            self._lanes.overlays[buffer.path] = Contents(text.encode(errors="replace"), "utf-8")
+            buffer.drop_work()
+            buffer.start(self._diagnose(buffer))
 
     def save(self, _: types.DidSaveTextDocumentParams) -> None:
         """Findings depend on other files, so every open buffer is looked at again."""
-        self._catch_up(look_for_new_files=True)
-        self._forget_results()
+        self._lanes.look_for_new_files()
         for buffer in self._buffers.values():
-            self._schedule(buffer)
+            buffer.start(self._diagnose(buffer, is_changed=False))
 
     def close(self, params: types.DidCloseTextDocumentParams) -> None:
         if buffer := self._buffers.pop(params.text_document.uri, None):
-            if buffer.timer:
-                buffer.timer.cancel()
-            self._files.replace(buffer.path, None)
-            self._forget_results()
+            buffer.drop_work()
+            self._lanes.overlays.pop(buffer.path, None)
             self._server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(buffer.uri, []))
 
-    def code_actions(self, params: types.CodeActionParams) -> list[types.CodeAction]:
+    async def code_actions(self, params: types.CodeActionParams) -> list[types.CodeAction]:
         buffer = self._buffers.get(params.text_document.uri)
         target = self._target(buffer) if buffer else None
         if buffer is None or target is None:
             return []
-        fixable = [finding for finding in self._inspection(buffer).findings if finding.fix]
-        first, last = params.range.start.line + 1, params.range.end.line + 1
-        actions = []
-        is_near = any(each.span.line <= last and first <= each.span.end_line for each in fixable)
-        if is_near and _is_asked_for(_QUICK_FIX, params.context.only):
-            near = replace(target, selection=replace(target.selection, line_ranges=((first, last),)))
-            actions += self._quick_fixes(buffer, near)
-        if fixable and _is_asked_for(FIX_ALL, params.context.only):
-            if buffer.fix_all is None:
-                buffer.fix_all = self._fix_all(target)
-            actions += buffer.fix_all
-        return actions
+        only, lines = params.context.only, (params.range.start.line + 1, params.range.end.line + 1)
+        wanted = lines if _is_asked_for(_QUICK_FIX, only) else None, _is_asked_for(FIX_ALL, only)
+        overlays = dict(self._lanes.overlays)
+        work = buffer.start(self._lanes.call(buffer.path, Analyst.offers, target, *wanted))
+        try:
+            await asyncio.wait([work])
+        finally:
+            work.cancel()  # if the editor has cancelled the request
+        if work.cancelled() or work.exception():
+            return []
+        is_fresh = [
+            all(overlays.get(path) == self._lanes.overlays.get(path) for path in each.texts)
+            for each in work.result()
+        ]
+        return [self._action(buffer, each) for each in compress(work.result(), is_fresh)]
 
-    def _catch_up(self, *, look_for_new_files: bool) -> None:
-        if self._files.catch_up(look_for_new_files=look_for_new_files):
-            self._forget_results()
+    def _action(self, buffer: _Buffer, offer: Offer) -> types.CodeAction:
+        edit = types.WorkspaceEdit(
+            {self._uri(path): self._text_edits(*texts) for path, texts in offer.texts.items()}
+        )
+        finding = offer.finding
+        if finding is None or finding.fix is None:
+            return types.CodeAction(f"{PROGRAM}: fix all", FIX_ALL, edit=edit)
+        is_safe = finding.fix.safety == "safe"
+        others = ", ".join(sorted(path.name for path in finding.fix.paths - {buffer.path}))
+        title = f"{finding.rule.code}: {finding.fix.description}"
+        title += (f" (in {others})" if others else "") + ("" if is_safe else " (changes what is trained)")
+        return types.CodeAction(
+            title, _QUICK_FIX, [self._diagnostic(buffer, finding)], is_preferred=is_safe, edit=edit
+        )
 
-    def _forget_results(self) -> None:
-        for buffer in self._buffers.values():
-            buffer.inspection = buffer.fix_all = None
+    async def _diagnose(self, buffer: _Buffer, is_changed: bool = True) -> None:
+        await asyncio.sleep(_PAUSE)
+        target = self._target(buffer)
+        if target is None:
+            return self._publish(buffer, ())
+        alone, early, own_seconds = replace(target, scope=Scope.alone(target.path)), None, 0.0
+        if is_changed and buffer.is_project_slow and alone != target:
+            start = time.monotonic()
+            own = await self._findings(alone)
+            own_seconds = time.monotonic() - start
+            early = asyncio.get_running_loop().call_later(_PATIENCE, self._publish, buffer, own)
+        start = time.monotonic()
+        try:
+            findings = await self._findings(target)
+        finally:
+            if early:
+                early.cancel()
+        buffer.is_project_slow = time.monotonic() - start > _PATIENCE + own_seconds
+        self._publish(buffer, findings)
 
-    def _schedule(self, buffer: _Buffer) -> None:
-        if buffer.timer:
-            buffer.timer.cancel()
-        buffer.timer = asyncio.get_running_loop().call_later(_PAUSE, self._publish, buffer)
+    async def _findings(self, target: Target) -> Sequence[Finding]:
+        try:
+            result = await self._lanes.call(target.path, Analyst.findings, target)
+        except LaneDied:
+            result = SourceError(target.path, "the analysis died on this file")
+        if isinstance(result, SourceError):
+            self._log(result)  # usually a half-typed line, which other tools already mark
+            return ()
+        return result
 
-    def _publish(self, buffer: _Buffer) -> None:
-        diagnostics = [self._diagnostic(buffer, finding) for finding in self._inspection(buffer).findings]
+    def _publish(self, buffer: _Buffer, findings: Sequence[Finding]) -> None:
+        diagnostics = [self._diagnostic(buffer, finding) for finding in findings]
         params = types.PublishDiagnosticsParams(buffer.uri, diagnostics, buffer.version)
         self._server.text_document_publish_diagnostics(params)
 
@@ -145,68 +193,8 @@ class _Session:
         scope = find_scope(path.parent, opened) if buffer.is_on_disk else Scope.alone(path)
         return Target(path, scope, settings.selection_for(path))
 
-    def _inspection(self, buffer: _Buffer) -> Inspection:
-        self._catch_up(look_for_new_files=False)
-        if buffer.inspection is None:
-            target = self._target(buffer)
-            buffer.inspection = self._inspect(target, with_edits=False) if target else Inspection()
-        return buffer.inspection
-
-    def _inspect(self, target: Target, *, with_edits: bool) -> Inspection:
-        result = self._files.inspect(target, "all" if with_edits else "none")
-        if isinstance(result, SourceError):
-            self._log(result)  # usually a half-typed line, which other tools already mark
-            return Inspection()
-        return result
-
     def _log(self, problem: SourceError) -> None:
         self._server.window_log_message(types.LogMessageParams(types.MessageType.Log, str(problem)))
-
-    def _quick_fixes(self, buffer: _Buffer, target: Target) -> list[types.CodeAction]:
-        inspection = self._inspect(target, with_edits=True)
-        actions = []
-        for index, edits in inspection.edits.items():
-            finding = inspection.findings[index]
-            changes = self._changes_for(edits, inspection)
-            if finding.fix and changes:
-                is_safe = finding.fix.safety == "safe"
-                others = ", ".join(sorted(path.name for path in finding.fix.paths - {buffer.path}))
-                title = f"{finding.rule.code}: {finding.fix.description}"
-                title += (f" (in {others})" if others else "") + (
-                    "" if is_safe else " (changes what is trained)"
-                )
-                diagnostics = [self._diagnostic(buffer, finding)]
-                edit = types.WorkspaceEdit(changes)
-                actions.append(
-                    types.CodeAction(title, _QUICK_FIX, diagnostics, is_preferred=is_safe, edit=edit)
-                )
-        return actions
-
-    def _changes_for(self, edits: list[Edit], inspection: Inspection) -> dict[str, list[types.TextEdit]]:
-        changes = {}
-        for path in sorted({edit.path for edit in edits}):
-            edited = self._files.edit(
-                path, [edit for edit in edits if edit.path == path], {inspection.digests[path]}
-            )
-            if isinstance(edited, SourceError):
-                self._log(edited)
-                return {}
-            before, after = (each.data.decode(each.encoding) for each in (edited.before, edited.after))
-            changes[self._uri(path)] = self._text_edits(before, after)
-        return changes
-
-    def _fix_all(self, target: Target) -> list[types.CodeAction]:
-        original = self._files.overlays[target.path]
-        try:
-            with Engine([target], self._files) as engine:
-                changes = engine.fix()
-        finally:
-            self._files.replace(target.path, original)
-        if not changes:
-            return []
-        edits = self._text_edits(changes[0].before.decode(), changes[0].after.decode())
-        edit = types.WorkspaceEdit({self._uri(target.path): edits})
-        return [types.CodeAction(f"{PROGRAM}: fix all", FIX_ALL, edit=edit)]
 
     def _uri(self, path: Path) -> str:
         return next((buffer.uri for buffer in self._buffers.values() if buffer.path == path), path.as_uri())
@@ -274,5 +262,9 @@ def create_server() -> LanguageServer:
     server.feature(types.TEXT_DOCUMENT_DID_SAVE)(lambda params: session.save(params))
     server.feature(types.TEXT_DOCUMENT_DID_CLOSE)(lambda params: session.close(params))
     kinds = types.CodeActionOptions(code_action_kinds=[_QUICK_FIX, FIX_ALL])
-    server.feature(types.TEXT_DOCUMENT_CODE_ACTION, kinds)(lambda params: session.code_actions(params))
+
+    @server.feature(types.TEXT_DOCUMENT_CODE_ACTION, kinds)
+    async def code_actions(params: types.CodeActionParams) -> list[types.CodeAction]:
+        return await session.code_actions(params)
+
     return server

@@ -16,14 +16,13 @@ from autograd_fix.engine import Engine, automatic_jobs
 from autograd_fix.explain import candidates, ranking
 from autograd_fix.explain.candidates import POST, Candidate, Standing
 from autograd_fix.explain.message import TorchError
-from autograd_fix.findings import FAULTS, Severity
+from autograd_fix.findings import SEVERITIES
 from autograd_fix.project import Scope
 from autograd_fix.rules import Rule
 from autograd_fix.source.document import Document
 from autograd_fix.workspace import Target, Workspace
 
 _SHOWN = 3
-_ALL: tuple[Severity, ...] = (*FAULTS, "warning")
 
 
 def likeliest_lines(
@@ -36,11 +35,11 @@ def likeliest_lines(
     if code:
         pasted = Path(POST).absolute()
         workspace.replace(pasted, Document.from_text(pasted, code).contents)
-        targets.insert(0, Target(pasted, Scope.alone(pasted), previews=_ALL))
+        targets.insert(0, Target(pasted, Scope.alone(pasted), previews=SEVERITIES))
     fits = ranking.rank(error, rules, _candidates(error, targets, workspace))
     yield f"To be sure, `{PROGRAM} run SCRIPT` watches the real program and names the line."
     if not fits:
-        yield f"Nothing fits: neither the text nor the {counted(files, 'file')} checked has an in-place write."
+        yield f"Nothing fits: neither the text nor the {counted(files, 'file')} checked writes in place."
         return
     yield from ("", "The likeliest lines:" if len(fits) > 1 else "The likeliest line:")
     for fit in fits[:_SHOWN]:
@@ -60,7 +59,7 @@ def _project(paths: list[Path]) -> list[Target]:
         raise UsageError(found.problems[0].describe(console.display_path(found.problems[0].path)))
     for problem in found.problems:
         console.complain(problem)
-    return [replace(target, previews=_ALL) for target in found.targets.values()]
+    return [replace(target, previews=SEVERITIES) for target in found.targets.values()]
 
 
 def _candidates(error: TorchError, targets: list[Target], workspace: Workspace) -> list[Candidate]:

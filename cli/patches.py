@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from autograd_fix.cli import git
 from autograd_fix.cli.console import display_path, paint, printable
 from autograd_fix.diff import unified_diff
 from autograd_fix.engine import FileChange
@@ -17,9 +18,17 @@ if TYPE_CHECKING:
 
 class Patch:
     def __init__(self, changes: Iterable[FileChange]) -> None:
+        changes = list(changes)
+        self._root = _root_for([each.path for each in changes])
         self._by_path = {
-            each.path: unified_diff(_name(each.path), each.before, each.after) for each in changes
+            each.path: unified_diff(self._name(each.path), each.before, each.after) for each in changes
         }
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self._root if path.is_relative_to(self._root) else path.anchor).as_posix()
+
+    def directions(self) -> list[str]:
+        return [] if self._root == Path.cwd() else [f"Apply the patch in {printable(str(self._root))}."]
 
     def plain(self) -> bytes:
         """Fit for `git apply`."""
@@ -28,7 +37,9 @@ class Patch:
     def coloured(self) -> str:
         lines = []
         for path, patch in self._by_path.items():
-            lines += [paint(printable(side + _name(path)), "bold", True) for side in ("--- a/", "+++ b/")]
+            lines += [
+                paint(printable(side + self._name(path)), "bold", True) for side in ("--- a/", "+++ b/")
+            ]
             for hunk in _read_back(patch):
                 old, new = (
                     f"{hunk.source_start},{hunk.source_length}",
@@ -49,9 +60,18 @@ class Patch:
         return [f"{name:{width}} | +{file.added} -{file.removed}" for name, file in files.items()]
 
 
-def _name(path: Path) -> str:
-    shown = Path(display_path(path))
-    return shown.relative_to(shown.anchor).as_posix()
+def _root_for(paths: list[Path]) -> Path:
+    """`git apply` takes no `..`, so a patch that leaves the working folder starts further up."""
+    here = Path.cwd()
+    for folder in (
+        here,
+        git.repository_of(here),
+        git.repository_of(paths[0]) if paths else None,
+        *here.parents,
+    ):
+        if folder and all(path.is_relative_to(folder) for path in paths):
+            return folder
+    return here
 
 
 def _read_back(patch: bytes) -> PatchedFile:

@@ -36,6 +36,8 @@ class Summary:
     """The paths as the user gave them."""
     generated: int = 0
     verbose: bool = False
+    silenced: int = 0
+    """How many of the changes are `noqa` comments."""
 
     def lines(self) -> list[str]:
         return [
@@ -72,9 +74,15 @@ class Summary:
         counts = Counter(finding.severity for finding in self.report.findings)
         found = ", ".join(counted(number, severity) for severity, number in counts.items())
         if self.changes:
-            fixes = counted(sum(change.fixes for change in self.changes), "finding")
-            verb = "Fixed" if self.mode == "write" else "Would fix"
-            lines = [f"{verb} {fixes} in {counted(len(self.changes), 'file')}; {found or 'nothing'} left."]
+            fixes = sum(change.fixes for change in self.changes) - self.silenced
+            verbs = ("fixed", "silenced") if self.mode == "write" else ("would fix", "would silence")
+            done = (
+                f"{verb} {counted(n, 'finding')}"
+                for verb, n in zip(verbs, (fixes, self.silenced), strict=True)
+                if n > 0
+            )
+            what = " and ".join(done).capitalize()
+            lines = [f"{what} in {counted(len(self.changes), 'file')}; {found or 'nothing'} left."]
         elif self._checked:
             lines = [f"Found {found or 'nothing'} in {counted(self._checked, 'file')}."]
         else:
@@ -116,7 +124,7 @@ class Summary:
             lines.append(f"`{printable(command)}` applies {what} in a file that was not named.")
         if faults := self._of_severity("error") or self._of_severity("suspect"):
             lines.append(f"`{PROGRAM} explain {faults[0].rule.code}` says more about that rule.")
-        if self.mode == "write" and self.changes:
+        if self.mode == "write" and sum(change.fixes for change in self.changes) > self.silenced:
             lines.append("Run your formatter and your tests next.")
         return lines
 

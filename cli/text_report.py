@@ -143,7 +143,7 @@ class _Excerpts:
     def _cures(self, finding: Finding, indent: str) -> Iterator[str]:
         fix, rule, presentation = finding.fix, finding.rule, self._presentation
         note, below = self._margin(f"{indent} =") + " ", f"{indent}     "
-        if fix is not None and finding.severity != "warning":
+        if fix is not None and (fix.previews or finding.severity != "warning"):
             yield f"{note}{cure(fix)}"
             for preview in fix.previews:
                 yield from (below + line for line in before_and_after(preview, finding, presentation))

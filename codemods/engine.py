@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-from bisect import bisect_left, insort
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from autograd_fix.findings import Edit, Finding, Note, Place, Span
+from autograd_fix.findings import SEVERITIES, Edit, Finding, Note, Place, Span
+from autograd_fix.plan import Key, Plan
 from autograd_fix.source.document import Contents, SourceError
 from autograd_fix.source.lines import Change, moved_range
 from autograd_fix.workspace import Edited, Inspection, Rendering, Target, Workspace
@@ -23,13 +22,11 @@ __all__ = ["Engine", "FileChange", "Report", "Target", "automatic_jobs"]
 MAX_ROUNDS = 8
 _MAX_AUTOMATIC_JOBS = 8
 _BYTES_PER_JOB = 500_000
-_SEVERITIES = ("error", "suspect", "warning")
 
 _FAILED = Inspection()
 
 T = TypeVar("T")
-_Key = tuple[Path, int]
-"""A finding: its file, and its index in that file's inspection."""
+Review = Callable[[Mapping[Path, Inspection]], Mapping[Path, Mapping[int, list[Edit]]]]
 
 
 @dataclass(frozen=True)
@@ -74,8 +71,13 @@ class Engine:
         writable: Collection[Path] | None = None,
         jobs: int = 1,
         progress: Callable[[int, int], None] | None = None,
+        narrow: Callable[[Inspection], Inspection] = lambda inspection: inspection,
     ) -> None:
-        """Fixes may edit the `writable` files, by default the targets. `progress` gets (done, total)."""
+        """Fixes may edit the `writable` files, by default the targets. `progress` gets (done, total).
+
+        `narrow` leaves out what is not wanted of each file's findings.
+        """
+        self._narrow = narrow
         self._targets = {target.path: target for target in sorted(targets, key=lambda each: each.path)}
         self.workspace = workspace or Workspace()
         self.writable = frozenset(self._targets if writable is None else writable)
@@ -83,7 +85,7 @@ class Engine:
         self._first: dict[Path, Inspection] = {}
         self._latest: dict[Path, Inspection] = {}
         self._stale = set(self._targets)
-        self._cured_at_first: dict[_Key, frozenset[Path]] = {}
+        self._cured_at_first: dict[Key, frozenset[Path]] = {}
         self._changes: dict[Path, FileChange] = {}
         self._original_targets = dict(self._targets)
         self._original_overlays = dict(self.workspace.overlays)
@@ -101,16 +103,29 @@ class Engine:
         if self._pool:
             self._pool.close()
 
-    def fix(self) -> list[FileChange]:
-        """Apply the fixes to the workspace. In a round, every file is judged against the same snapshot."""
+    def fix(self, review: Review | None = None) -> list[FileChange]:
+        """Apply the fixes to the workspace. In a round, every file is judged against the same snapshot.
+
+        `review` gets a round's inspections, and says which edits each finding is to have in fact.
+        """
         pending = set(self._targets)
         for _ in range(MAX_ROUNDS):
             if pending:
                 self._inspect(pending, render="allowed")
+                if review:
+                    self._review(review, pending)
                 pending = self._apply_round(pending)
         for problem in list(self._failures.values()):
             self.abandon(problem)
         return [change for _, change in sorted(self._changes.items()) if change.before != change.after]
+
+    def _review(self, review: Review, paths: set[Path]) -> None:
+        for path, edits in review({path: self._latest[path] for path in sorted(paths)}).items():
+            is_first = self._latest[path] is self._first[path]
+            if self._latest[path] is not _FAILED:
+                self._latest[path] = replace(self._latest[path], edits=edits)
+            if is_first:
+                self._first[path] = self._latest[path]
 
     def abandon(self, problem: SourceError) -> set[Path]:
         """Take back the change to a file that failed, and to those that share a fix with it. Returns them."""
@@ -144,7 +159,7 @@ class Engine:
         self._inspect(self._targets.keys() - self._first.keys(), render="none")
         return self._gather(self._first, () if with_fixed else self._cured_at_first)
 
-    def _gather(self, inspections: Mapping[Path, Inspection], omitted: Collection[_Key]) -> Report:
+    def _gather(self, inspections: Mapping[Path, Inspection], omitted: Collection[Key]) -> Report:
         ordered = sorted(inspections.items())
         findings = [
             finding
@@ -156,7 +171,7 @@ class Engine:
             self._failures.values()
         )
         return Report(
-            tuple(sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))),
+            tuple(sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))),
             tuple(note for _, each in ordered for note in each.notes),
             tuple(sorted(problems, key=lambda problem: problem.path)),
             frozenset(path for path, each in self._first.items() if each is _FAILED),
@@ -182,7 +197,7 @@ class Engine:
         tasks = [(path, (self._targets[path], render)) for path in sorted(paths)]
         results = self._run(Workspace.inspect, tasks)
         for path, _ in tasks:
-            self._latest[path] = results.get(path, _FAILED)
+            self._latest[path] = self._narrow(results[path]) if path in results else _FAILED
             self._first.setdefault(path, self._latest[path])
             self._stale.discard(path)
 
@@ -214,11 +229,11 @@ class Engine:
         self._stale |= again
         return again if edited else set()
 
-    def _plan_and_edit(self, paths: set[Path]) -> tuple[_Plan, dict[Path, Edited]]:
+    def _plan_and_edit(self, paths: set[Path]) -> tuple[Plan, dict[Path, Edited]]:
         """If a file fails, plan again without it, so that no fix is applied in part."""
         done: dict[Path, tuple[list[Edit], Edited]] = {}
         while True:
-            plan = _Plan(self.writable - self._failures.keys())
+            plan = Plan(self.writable - self._failures.keys())
             plan.add_all({path: self._latest[path] for path in paths})
             tasks = [
                 (path, (path, edits, plan.digests[path]))
@@ -241,7 +256,7 @@ class Engine:
             ranges = tuple(moved_range(first, last, changes) for first, last in target.selection.line_ranges)
             self._targets[path] = replace(target, selection=replace(target.selection, line_ranges=ranges))
 
-    def _drop_cured(self, path: Path, plan: _Plan, edited: Mapping[Path, Edited]) -> None:
+    def _drop_cured(self, path: Path, plan: Plan, edited: Mapping[Path, Edited]) -> None:
         """Keep what remains of a file's inspection, and note whether its lines are out of date."""
         inspection = self._latest[path]
         left = tuple(
@@ -257,7 +272,7 @@ class Engine:
             notes = tuple(replace(each, span=_moved_span(each.span, edited[path].changes)) for each in notes)
         self._latest[path] = replace(inspection, findings=left, notes=notes, edits={})
 
-    def _keep_put_off_faults(self, path: Path, plan: _Plan, edited: Mapping[Path, Edited]) -> bool:
+    def _keep_put_off_faults(self, path: Path, plan: Plan, edited: Mapping[Path, Edited]) -> bool:
         """Only a new run could show that a traced fault is gone, so follow those not yet dealt with."""
         findings = self._latest[path].findings
         spans = [findings[index].span for owner, index in plan.put_off if owner == path]
@@ -291,53 +306,3 @@ class Engine:
 def _moved_span(span: Span, changes: Sequence[Change]) -> Span:
     line, end_line = moved_range(span.line, span.end_line, changes)
     return Span(line, span.column, end_line, span.end_column)
-
-
-class _Plan:
-    """The fixes of one round. A fix goes in whole or not at all, and equal edits count once."""
-
-    def __init__(self, writable: Collection[Path]) -> None:
-        self.writable = writable
-        self.edits: dict[Path, list[Edit]] = {}
-        self.digests: dict[Path, set[bytes]] = {}
-        self.applied: dict[_Key, frozenset[Path]] = {}
-        self.put_off: list[_Key] = []
-        self.fixes: Counter[Path] = Counter()
-
-    def add_all(self, inspections: Mapping[Path, Inspection]) -> None:
-        keys = [
-            (path, index) for path, inspection in sorted(inspections.items()) for index in inspection.edits
-        ]
-        for path, index in sorted(
-            keys, key=lambda key: inspections[key[0]].findings[key[1]].severity != "error"
-        ):
-            self._add((path, index), inspections[path].edits[index], inspections[path].digests)
-
-    def _add(self, key: _Key, edits: list[Edit], digests: Mapping[Path, bytes]) -> None:
-        if any(edit.path not in self.writable for edit in edits):
-            return
-        new = [edit for edit in dict.fromkeys(edits) if edit not in self._neighbours(edit)]
-        if any(_conflict(edit.span, other.span) for edit in new for other in self._neighbours(edit)):
-            self.put_off.append(key)
-            return
-        for edit in new:
-            insort(self.edits.setdefault(edit.path, []), edit, key=_start)
-        touched = self.applied[key] = frozenset(edit.path for edit in edits)
-        self.fixes[min(touched)] += 1
-        for path in touched:
-            self.digests.setdefault(path, set()).add(digests[path])
-
-    def _neighbours(self, edit: Edit) -> list[Edit]:
-        """The accepted edits do not overlap, so only those next to this one can touch it."""
-        accepted = self.edits.get(edit.path, [])
-        index = bisect_left(accepted, _start(edit), key=_start)
-        return accepted[max(0, index - 2) : index + 2]
-
-
-def _start(edit: Edit) -> tuple[int, int]:
-    return edit.span.line, edit.span.column
-
-
-def _conflict(a: Span, b: Span) -> bool:
-    a_starts_before_end_of_b = (a.line, a.column) < (b.end_line, b.end_column)
-    return a == b or (a_starts_before_end_of_b and (b.line, b.column) < (a.end_line, a.end_column))

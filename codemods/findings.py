@@ -15,6 +15,7 @@ from autograd_fix.rules import Rule
 
 Severity = Literal["error", "suspect", "warning"]
 FAULTS: tuple[Severity, ...] = ("error", "suspect")
+SEVERITIES: tuple[Severity, ...] = (*FAULTS, "warning")
 Safety = Literal["safe", "unsafe"]
 
 

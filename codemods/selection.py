@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from autograd_fix.findings import Finding, Span
+from autograd_fix.noqa import Comments
 from autograd_fix.options import Options
 from autograd_fix.rules import Rule
 from autograd_fix.source.document import Document
-from autograd_fix.source.masking import STRING_PATTERN
 
 ALL_RULES = frozenset(Rule)
-
-_NOQA = re.compile(
-    r"#\s*(?P<whole_file>autograd-fix\s*:\s*)?noqa\b(?:\s*:\s*(?P<codes>(?:[A-Z]+[0-9]+[\s,]*)*))?",
-    re.IGNORECASE,
-)
-_STRING_OR_COMMENT = re.compile(STRING_PATTERN + r"|(#[^\n]*)", re.DOTALL)
 
 
 def rules_matching(selector: str) -> frozenset[Rule]:
@@ -66,27 +59,8 @@ class Selection:
         ]
         if not chosen or "noqa" not in document.text.lower():
             return chosen
-        silenced = _silenced_rules(document.code if document.kind == "notebook" else document.text)
-        return [
-            finding
-            for finding in chosen
-            if not any(
-                (line, finding.rule) in silenced for line in (None, finding.span.line, finding.span.end_line)
-            )
-        ]
+        comments = Comments(document)
+        return [finding for finding in chosen if not comments.silence(finding.span, finding.rule)]
 
     def would_apply(self, finding: Finding) -> bool:
         return finding.fix is not None and (finding.fix.safety == "safe" or self.options.unsafe_fixes)
-
-
-def _silenced_rules(code: str) -> set[tuple[int | None, Rule]]:
-    """Each silenced rule with its line, or with None for the whole file."""
-    silenced: set[tuple[int | None, Rule]] = set()
-    line, position = 1, 0
-    for token in _STRING_OR_COMMENT.finditer(code):
-        for noqa in _NOQA.finditer(token[1] or ""):
-            line, position = line + code.count("\n", position, token.start()), token.start()
-            codes = noqa["codes"]
-            rules = (rule for rule in Rule if codes is None or rule.code in codes.upper())
-            silenced.update((None if noqa["whole_file"] else line, rule) for rule in rules)
-    return silenced

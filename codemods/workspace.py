@@ -54,6 +54,15 @@ class Inspection:
     """Of each file as it was when its edits were rendered."""
     needs_second_look: bool = False
 
+    def narrowed(self, is_wanted: Callable[[Finding | Note], bool]) -> Inspection:
+        kept = [index for index, finding in enumerate(self.findings) if is_wanted(finding)]
+        return replace(
+            self,
+            findings=tuple(self.findings[index] for index in kept),
+            notes=tuple(filter(is_wanted, self.notes)),
+            edits={new: self.edits[old] for new, old in enumerate(kept) if old in self.edits},
+        )
+
 
 class Edited(NamedTuple):
     before: Contents
@@ -151,6 +160,7 @@ class Workspace:
                 previews = tuple(_previews(edits.get(index) or finding.fix.render(), project))
                 findings[index] = replace(finding, fix=replace(finding.fix, previews=previews))
         edited_paths = {edit.path for group in edits.values() for edit in group}
+        edited_paths |= {target.path} if findings and render != "none" else set()
         notes = (each for each in report.notes if selection.covers(each.span, document))
         return Inspection(
             findings=tuple(_placed(finding, document, project) for finding in findings),

@@ -25,7 +25,7 @@ def test_a_case_gets_the_right_result(case):
         pytest.skip("torch refuses the write on the spot")
     files = {**case.files, "main.py": case.files["main.py"] + "# traced\n"}
     outcome, block = kept_going(lambda: run(files))
-    assert outcome.differs_from(right) is None
+    assert any(outcome.differs_from(each) is None for each in (right, *map(run, case.references)))
     assert block.findings
 
 

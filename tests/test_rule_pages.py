@@ -57,7 +57,7 @@ features = torch.tanh(encoder(torch.randn(2, 4)))
 
 
 def examples(rule):
-    before, after = re.findall(r"```python\n(.*?)```", pages.page(rule), re.DOTALL)
+    before, after = re.findall(r"(?m)^```python\n(.*?)```", pages.page(rule), re.DOTALL)
     return before, after
 
 

@@ -39,8 +39,10 @@ def test_a_failure_that_the_original_has_too_is_not_the_patchs(sandbox):
 
 
 def test_an_unsafe_fix_has_a_verdict_of_its_own(sandbox):
-    loop = "for _ in range(2):\n    state = cell(torch.ones(2), state)\n    state.sum().backward()\n"
-    sandbox.write("train.py", "import torch\ncell = torch.nn.RNNCell(2, 2)\nstate = torch.zeros(2)\n" + loop)
+    loop = "for _ in range(3):\n    state = cell(torch.ones(2), state)\n"
+    loop += "    state.sum().backward(retain_graph=True)\n    optimizer.step()\n"
+    setup = "cell = torch.nn.RNNCell(2, 2)\noptimizer = torch.optim.SGD(cell.parameters())\n"
+    sandbox.write("train.py", f"import torch\n{setup}state = torch.zeros(2)\n{loop}")
     done = sandbox.run("run", "--unsafe-fixes", "--verify", "--write", "train.py")
     assert "\nruns, with no fault: " in done.stdout
     assert "choice 2: " in done.stdout and "needs --unsafe-fixes" not in done.stdout

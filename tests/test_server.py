@@ -146,3 +146,14 @@ def test_without_the_extra_it_says_what_to_install():
     done = subprocess.run([sys.executable, "-c", code, "server"], capture_output=True, text=True)
     assert done.returncode == 2
     assert "[lsp]" in done.stderr
+
+
+def test_a_large_file_holds_up_no_other_and_stale_work_is_dropped(editor):
+    assert len(editor.type("small/a.py", FAULTY)) == 1
+    large = "".join(FAULTY.replace("def ", f"def f{number}") for number in range(5000))
+    document = {"uri": editor.uri("large/b.py"), "version": -1, "languageId": "python", "text": large}
+    editor.notify("textDocument/didOpen", textDocument=document)
+    editor.opened.add("large/b.py")
+    assert editor.actions("small/a.py", 6, "source.fixAll")
+    assert len(editor.type("large/b.py", FAULTY)) == 1
+    assert [each for each in editor.notices if each.get("params", {}).get("version") == -1] == []

@@ -408,7 +408,7 @@ def test_fault_is_located(program, code, silent, saved_output):
     findings, faults = caught.value.findings, caught.value.faults
     assert [finding.span.line for finding in findings] == sorted(marked(program, "write"))
     assert {(finding.rule.code, finding.severity) for finding in findings} == {(code, "error")}
-    assert {"torch raises no error" in finding.message for finding in findings} == {silent}
+    assert {"torch does not notice" in finding.message for finding in findings} == {silent}
     for role in ("save", "backward", "layer"):
         if lines := marked(program, role):
             assert {getattr(fault, role).line for fault in faults} == lines

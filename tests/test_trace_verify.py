@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from autograd_fix.trace import verify
+from autograd_fix.trace import mirror, verify
 from autograd_fix.trace.gradients import sketch
 from autograd_fix.trace.launch import Signals
 from autograd_fix.trace.program import Program
@@ -65,7 +65,7 @@ def test_project_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with open("data.bin", "wb") as file:
         file.truncate(verify.MAX_BYTES + 1)
-    with pytest.raises(verify.TooLarge, match="2 GiB"):
+    with pytest.raises(mirror.TooLarge, match="2 GiB"):
         verify.Verifier(Program("train.py"), None, Signals())
 
 

@@ -92,7 +92,7 @@ class Document:
         check_size(path, len(data), _size_limit(path))
         if is_notebook(path):
             return cls._from_notebook(path, data)
-        encoding = encoding or plain.declared_encoding(data)
+        encoding = encoding or plain.declared_encoding(path, data)
         source = normalized(plain.decode(path, data, encoding))
         header = _header_for(source)
         part = Part(None, header.count("\n"), header, source)
@@ -101,11 +101,12 @@ class Document:
     @classmethod
     def _from_notebook(cls, path: Path, data: bytes) -> Document:
         from autograd_fix.source import notebook
+        from autograd_fix.source.magics import without_prompts
 
         parts, start = [], 0
         for number, raw in notebook.code_cells(path, data).items():
             source = normalized(raw)
-            header = "" if source.lstrip().startswith("%%") else _header_for(source)
+            header = "" if source.lstrip().startswith("%%") else _header_for(without_prompts(source))
             start += header.count("\n")
             parts.append(Part(number, start, header, source))
             start += source.count("\n") + 1

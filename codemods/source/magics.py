@@ -21,9 +21,11 @@ _COMMANDS = frozenset(
 
 _CELL_MAGIC = re.compile(r"\s*%%(\S*)(.*)\n")
 _TO_END_OF_LINE = r"(?:\\\n|.)*"
+_TEXT = r"""'[^'\n]*'|"[^"\n]*\""""
+_PROMPT = re.compile(r"^(?:>>>|\.\.\.)(?: |$)", re.MULTILINE)
 _ESCAPE = re.compile(
-    r"[ \t\f]*(?P<target>[\w.,*()\[\]'\" \t]+?=[ \t]*(?=[%!]))??"
-    rf"(?P<magic>(?:[%?/,;]|!(?!=)){_TO_END_OF_LINE}|[\w.*%\[\]'\"]+\?\??[ \t]*$)",
+    rf"[ \t\f]*(?P<target>(?:{_TEXT}|[\w.,*()\[\]: \t+-])+?=[ \t]*(?=[%!]))??"
+    rf"(?P<magic>(?:[%?/,;]|!(?!=)){_TO_END_OF_LINE}|(?:{_TEXT}|[\w.*%\[\]:,-])+\?\??[ \t]*$)",
     re.MULTILINE,
 )
 _BARE_COMMAND = re.compile(rf"(?P<magic>(?:{'|'.join(sorted(_COMMANDS))})[ \t]+[^=\s(]{_TO_END_OF_LINE})")
@@ -35,14 +37,23 @@ def mask_magics(cell: str) -> Masked:
     """The cell's lines all end in a line feed."""
     header = _CELL_MAGIC.match(cell)
     if header is None:
-        return _mask_lines(cell)
+        return _mask_lines(without_prompts(cell))
     name, body = header[1], cell[header.end() :]
     if name in _PYTHON_CELLS:
         inner = mask_magics(body)
         names = inner.opaque_names | identifiers(header[2])
-        return Masked(covered(header[0]) + inner.code, names, (header[0], *inner.hidden))
+        # IPython takes the indentation off a body.
+        is_indented = re.match(r"(?:[ \t]*(?:#.*)?\n)*[ \t]+[^\s#]", inner.code) is not None
+        blank = len(header[0]) - len(header[0].lstrip("\n"))
+        opening = header[0][:blank] + covered(header[0][blank:], "if 1:" if is_indented else "")
+        return Masked(opening + inner.code, names, (header[0], *inner.hidden))
     names = _expanded_names(header[2]) if name in _FOREIGN_CELLS else identifiers(header[2] + " " + body)
     return Masked(covered(cell), names, (cell,))
+
+
+def without_prompts(cell: str) -> str:
+    """IPython takes a session that was pasted with its prompts. Here they become indentation."""
+    return _PROMPT.sub(lambda match: covered(match[0]), cell) if cell.lstrip("\n").startswith(">>>") else cell
 
 
 def _mask_lines(cell: str) -> Masked:

@@ -58,10 +58,25 @@ class _Masker(cst.CSTVisitor):
         elif isinstance(node, cst.ExceptHandler) and isinstance(node.type, cst.Tuple) and not node.type.lpar:
             start, end = self.offsets(node.type)
             self.masks.append((start, self.text[start:end].rstrip(",").replace(",", "|")))
+        elif type(node).__name__ in ("LazyImport", "LazyImportFrom"):
+            start = self.offsets(node)[0]
+            keyword = "import" if type(node).__name__ == "LazyImport" else "from"
+            self.cover(start, self.text.index(keyword, start) + len(keyword), keyword)
+        elif type(node).__name__ == "StarredDictComp" or isinstance(
+            getattr(node, "elt", None), cst.StarredElement
+        ):
+            self.mask_unpacking(node)
         elif sys.version_info < (3, 11) and _has_new_star(node):
             star = self.text.index("*", self.offsets(node)[0])
             self.cover(star, star + 1)
         return not isinstance(node, cst.TypeParameters)
+
+    def mask_unpacking(self, comprehension: cst.CSTNode) -> None:
+        """Without its star `[*a for a in b]` holds other things, so what it reads is out of sight."""
+        start, end = self.offsets(comprehension)
+        star = self.text.index("*", start)
+        self.masks.append((star, "0:" if self.text.startswith("**", star) else " "))
+        self.opaque_names |= identifiers(self.text[start:end])
 
     def alias_end(self, node: cst.TypeAlias) -> int:
         return self.offsets(node.value.rpar[-1] if node.value.rpar else node.value)[1]

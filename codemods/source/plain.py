@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 import codecs
-import re
+import tokenize
 from collections.abc import Sequence
 from pathlib import Path
 
 from autograd_fix.source.errors import SourceError, check_not_wide
 from autograd_fix.source.lines import Change, splice_lines
 
-# PEP 263. The second line counts only after a comment or a blank line.
-_CODING_LINE = re.compile(
-    rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n|\r|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)"
-)
 
-
-def declared_encoding(data: bytes) -> str:
-    match = _CODING_LINE.match(data)
-    if match is None:
-        return "utf-8"
-    # Python takes Emacs' spellings, such as `utf-8-unix`.
-    name = match[1].decode().lower().replace("_", "-")
-    known = ("utf-8", "latin-1", "iso-8859-1", "iso-latin-1")
-    name = next((prefix for prefix in known if name.startswith(prefix + "-")), name)
-    return name.removeprefix("iso-") if name == "iso-latin-1" else name
+def declared_encoding(path: Path, data: bytes) -> str:
+    # The first lines may be in the encoding that the second declares, or in none. `decode` will say.
+    head = (
+        line.decode("latin-1").encode()
+        for line in data.removeprefix(codecs.BOM_UTF8)[:4096].splitlines(True)[:2]
+    )
+    try:
+        return tokenize.detect_encoding(lambda: next(head, b""))[0]
+    except SyntaxError as error:
+        raise SourceError(path, f"declares an {error.msg}") from None
 
 
 def decode(path: Path, data: bytes, encoding: str) -> str:

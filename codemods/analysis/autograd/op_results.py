@@ -11,7 +11,7 @@ from autograd_fix.analysis.autograd.op_binding import EXTRA, dtype_of, is_integr
 from autograd_fix.analysis.state import graph, views
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.tape import Node
-from autograd_fix.analysis.state.tensors import MIXED, Data, Grad, Kind, Layout
+from autograd_fix.analysis.state.tensors import MAYBE_DOUBLE, MIXED, Data, Grad, Kind, Layout
 from autograd_fix.analysis.state.values import Const, Items, Scalar, Value, constant
 from autograd_fix.facts import Form, Op
 
@@ -174,9 +174,11 @@ def _dtype(m: Machine, call: Call) -> str | None:
         return dtypes[0] if dtypes and (is_logical or is_whole) and len(set(dtypes)) == 1 else None
     if all(dtype == floats[0] for dtype in floats):
         return floats[0]
+    if "float64" in floats or MAYBE_DOUBLE in floats:
+        return MAYBE_DOUBLE
     known = [dtype for dtype in floats if dtype in _WIDTHS]
     widest = max(known, key=_WIDTHS.index) if known else None
-    return widest if widest in ("float32", "float64") else MIXED if any(floats) else None
+    return widest if widest == "float32" else MIXED if any(floats) else None
 
 
 def maybe_same(m: Machine, source: Value, node: Node | None) -> Value:

@@ -11,7 +11,7 @@ from autograd_fix.analysis.state import graph
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import NOT_FOLLOWED
 from autograd_fix.analysis.state.tape import How, Site, Tensors, Write
-from autograd_fix.analysis.state.tensors import MIXED, Data, Grad, Kind, Layout, Origin, Storage
+from autograd_fix.analysis.state.tensors import MAYBE_DOUBLE, MIXED, Data, Grad, Kind, Layout, Origin, Storage
 from autograd_fix.analysis.state.values import Flag, Value
 
 ESCAPED = "something else keeps a reference to the tensor"
@@ -131,8 +131,10 @@ def _may_promote(m: Machine, target: Data, operands: Tensors) -> bool:
     others = [other for _, other in operands if other.kind is not Kind.NUMBER]
     if not others:
         return False
-    if m.mode.autocast or target.dtype in ("float16", "bfloat16", MIXED):
-        return any(other.dtype != target.dtype or other.dtype in (None, MIXED) for other in others)
+    if m.mode.autocast or target.dtype in ("float16", "bfloat16", MIXED, MAYBE_DOUBLE):
+        return any(
+            other.dtype != target.dtype or other.dtype in (None, MIXED, MAYBE_DOUBLE) for other in others
+        )
     for other in others:
         if other.dtype is None and target.has_factory_dtype and not other.is_setting:
             return True

@@ -22,6 +22,10 @@ MIXED = "mixed"
 """A dtype that is unknown, but shown to differ from the usual, as autocast's does."""
 
 
+MAYBE_DOUBLE = "float64 or narrower"
+"""A float64 operand widens a result only if it has dimensions."""
+
+
 class Kind(Enum):
     UNKNOWN = "unknown"
     TENSOR = "tensor"

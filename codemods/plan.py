@@ -1,0 +1,64 @@
+"""Which of the rendered fixes go into one round."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from autograd_fix.findings import Edit, Span
+from autograd_fix.workspace import Inspection
+
+Key = tuple[Path, int]
+"""A finding: its file, and its index in that file's inspection."""
+
+
+class Plan:
+    """The fixes of one round. A fix goes in whole or not at all, and equal edits count once."""
+
+    def __init__(self, writable: Collection[Path]) -> None:
+        self.writable = writable
+        self.edits: dict[Path, list[Edit]] = {}
+        self.digests: dict[Path, set[bytes]] = {}
+        self.applied: dict[Key, frozenset[Path]] = {}
+        self.put_off: list[Key] = []
+        self.fixes: Counter[Path] = Counter()
+
+    def add_all(self, inspections: Mapping[Path, Inspection]) -> None:
+        keys = [
+            (path, index) for path, inspection in sorted(inspections.items()) for index in inspection.edits
+        ]
+        for path, index in sorted(
+            keys, key=lambda key: inspections[key[0]].findings[key[1]].severity != "error"
+        ):
+            self._add((path, index), inspections[path].edits[index], inspections[path].digests)
+
+    def _add(self, key: Key, edits: list[Edit], digests: Mapping[Path, bytes]) -> None:
+        if any(edit.path not in self.writable for edit in edits):
+            return
+        new = [edit for edit in dict.fromkeys(edits) if edit not in self._neighbours(edit)]
+        if any(_conflict(edit.span, other.span) for edit in new for other in self._neighbours(edit)):
+            self.put_off.append(key)
+            return
+        for edit in new:
+            insort(self.edits.setdefault(edit.path, []), edit, key=_start)
+        touched = self.applied[key] = frozenset(edit.path for edit in edits)
+        self.fixes[min(touched)] += 1
+        for path in touched:
+            self.digests.setdefault(path, set()).add(digests[path])
+
+    def _neighbours(self, edit: Edit) -> list[Edit]:
+        """The accepted edits do not overlap, so only those next to this one can touch it."""
+        accepted = self.edits.get(edit.path, [])
+        index = bisect_left(accepted, _start(edit), key=_start)
+        return accepted[max(0, index - 2) : index + 2]
+
+
+def _start(edit: Edit) -> tuple[int, int]:
+    return edit.span.line, edit.span.column
+
+
+def _conflict(a: Span, b: Span) -> bool:
+    a_starts_before_end_of_b = (a.line, a.column) < (b.end_line, b.end_column)
+    return a == b or (a_starts_before_end_of_b and (b.line, b.column) < (a.end_line, a.end_column))
