@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from autograd_fix.analysis import libraries
+from autograd_fix.analysis.driver import memory
 from autograd_fix.analysis.driver.entries import Entries
 from autograd_fix.analysis.driver.survey import Survey
 from autograd_fix.analysis.fixes import cures, faulty_writes, out_of_place, traced_faults, training_loops
@@ -47,7 +48,9 @@ class Checker:
 
     def check(self, path: Path, traced: Sequence[TracedFault] = ()) -> FileReport:
         self.entries.release(self.program.trim())
-        check = _Check(self, self.program.module(path), has_trace=bool(traced))
+        with memory.between_files():
+            module = self.program.module(path)
+        check = _Check(self, module, has_trace=bool(traced))
         return check.traced_report(traced) if traced else check.report()
 
     def forget(self, path: Path) -> None:

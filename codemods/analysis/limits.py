@@ -108,11 +108,11 @@ CACHED_LINES = 120_000
 
 No verdict depends on it.
 """
-
-
+CACHED_NEIGHBOURS = 12
+"""How many of the latest trees stay, though nothing has shown that they will be needed again."""
 CACHED_TEXT = 100_000_000
 """The same for the text of files, in characters."""
-CACHED_WORK = 3_000_000
+CACHED_WORK = 1_500_000
 """The same for training entries, by the work of their runs, at some 40 bytes a unit."""
-UNCOLLECTED_WORK = 4_000_000
+UNCOLLECTED_WORK = 1_500_000
 """How much work may leave garbage before it is collected."""

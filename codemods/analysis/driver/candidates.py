@@ -70,25 +70,26 @@ def _is_never_recorded(program: Program, unit: Unit, seen: frozenset[Unit] = fro
     module, function = unit.module, unit.function
     if function is None or _is_optimizer(unit):
         return function is not None
+
+    def never_record(callers: set[Unit]) -> bool:
+        return all(_is_never_recorded(program, each, seen | {unit}) for each in callers - seen - {unit})
+
+    name = function.name
     if syntax.turns_grad_off(function):
-        callers = _recording_callers(module, rf"self\.{function.name}\(") if unit.classes else set()
-    elif hints.is_private(function.name) and "@torch.no_grad" in module.code:
-        paths = [
-            each for each in program.imports.importers(module.path) if function.name in program.text(each)
-        ]
-        users = [module, *filter(None, map(program.context, paths))]
-        callers = {
-            each for user in users for each in _recording_callers(user, rf"(?<!def )\b{function.name}\b")
-        }
-        if not callers - {unit}:
+        return not unit.classes or never_record(_recording_callers(module, rf"self\.{name}\("))
+    if hints.is_private(name) and "@torch.no_grad" in module.code:
+        use = rf"{name}\b(?<!def {name})(?<!\w{name})"
+        callers = _recording_callers(module, use) - {unit}
+        if not callers or not never_record(callers):
             return False
-    elif not unit.classes and _is_near_an_optimizer(program, module):
-        callers = {each.unit for each in CallerIndex(program).of_function(Root(unit), False).roots}
-        if not callers - seen:
-            return False
-    else:
+        paths = (each for each in program.imports.importers(module.path) if name in program.text(each))
+        return all(
+            never_record(_recording_callers(user, use)) for user in map(program.context, paths) if user
+        )
+    if unit.classes or not _is_near_an_optimizer(program, module):
         return False
-    return all(_is_never_recorded(program, each, seen | {unit}) for each in callers - seen - {unit})
+    callers = {each.unit for each in CallerIndex(program).of_function(Root(unit), False).roots}
+    return bool(callers - seen) and never_record(callers)
 
 
 def _recording_callers(module: Module, call: str) -> set[Unit]:
@@ -99,7 +100,9 @@ def _recording_callers(module: Module, call: str) -> set[Unit]:
 
 def _is_near_an_optimizer(program: Program, module: Module) -> bool:
     optimizers = program.files_with("Optimizer)")
-    return any(module.path in (path, *program.imports.imported(path)) for path in optimizers)
+    return module.path in optimizers or any(
+        module.path in program.imports.imported(path) for path in optimizers
+    )
 
 
 def _turns_recording_off(unit: Unit) -> bool:

@@ -5,7 +5,9 @@ Python's own schedule would visit every syntax tree again and again, which tripl
 
 from __future__ import annotations
 
+import contextlib
 import gc
+from collections.abc import Iterator
 
 from autograd_fix.analysis import limits
 
@@ -21,10 +23,25 @@ def note_work(work: int) -> None:
         gc.collect(0)  # while the collector is off, all garbage is young
 
 
+@contextlib.contextmanager
+def between_files() -> Iterator[None]:
+    """No run is alive here, so all their garbage goes. The tree that the block parses is never visited."""
+    global _young
+    is_ours = gc.get_threshold()[0] == 0  # as the command sets it
+    if is_ours:
+        _young = 0
+        gc.collect(1)
+    yield
+    if is_ours:
+        gc.freeze()
+
+
 def note_release(work: int) -> None:
     """A run that was kept for later files is no longer."""
     global _old
     _old += work
-    if _old > 2 * limits.CACHED_WORK:
+    if _old > limits.CACHED_WORK:
         _old = 0
+        if gc.get_threshold()[0] == 0:
+            gc.unfreeze()
         gc.collect()

@@ -26,6 +26,8 @@ class ImportGraph:
         self._imports: dict[Path, list[Import]] = {}
         self._imported: dict[Path, set[Path]] = {}
         self._taken: dict[Path, dict[str, set[Path]]] = {}
+        self._sources: dict[Path, tuple[set[Path], set[Path]]] = {}
+        """For each file, its importers, and the packages that may hand its names on."""
         self._children: dict[tuple[Path, str], Path | None] = {}
         self._importers_by_word: dict[str, list[Path]] | None = None
 
@@ -131,19 +133,22 @@ class ImportGraph:
 
     def importers(self, path: Path, name: str = "") -> list[Path]:
         """The files that import this one, or that may get `name` from it through a package."""
-        direct = {each for files in self._takers(path).values() for each in files}
-        found = set(direct)
-        if name:
+        takers = self._takers(path)
+        if path not in self._sources:
+            direct = {each for files in takers.values() for each in files}
             packages = {each for each in direct if each.name == "__init__.py"}
             packages.update(folder / "__init__.py" for folder in path.parents)
-            for takers in map(self._takers, packages & self._entries):
-                found.update(takers.get(name, ()), takers.get("*", ()))
+            self._sources[path] = direct, packages & self._entries
+        direct, packages = self._sources[path]
+        found = set(direct)
+        for takers in map(self._takers, packages if name else ()):
+            found.update(takers.get(name, ()), takers.get("*", ()))
         return sorted(found - {path}, key=str)
 
     def _takers(self, path: Path) -> dict[str, set[Path]]:
         """The files that import from this one, by the name that they take. "*" is the whole module."""
         if self._importers_by_word is None:
-            self._importers_by_word, self._taken = {}, {}
+            self._importers_by_word, self._taken, self._sources = {}, {}, {}
             for each in (*self.project.files(), *self.project.notebooks()):
                 for word in _words(self.imports(each)):
                     self._importers_by_word.setdefault(word, []).append(each)
@@ -152,9 +157,8 @@ class ImportGraph:
             own = package_folder(path).name
             candidates = set(self._importers_by_word.get(own, ()))
             if path.name == "__init__.py":
-                candidates.update(
-                    e for e in self._importers_by_word.get("", ()) if str(e).startswith(str(path.parent))
-                )
+                folder = str(path.parent)
+                candidates.update(e for e in self._importers_by_word.get("", ()) if str(e).startswith(folder))
             for each in candidates:
                 for level, module, names in self.imports(each):
                     if module.endswith(own) or not module or own in names or own in module.split("."):

@@ -30,6 +30,7 @@ class Leads:
     def __init__(self, program: Program, *marks: Mark) -> None:
         self._program, self._marks = program, marks
         self._has_token: dict[Path, bool] = {}
+        self._names: dict[Path, dict[frozenset[str], list[tuple[str, str]]]] = {}
         self._imported_names: dict[Path, set[str]] | None = None
         self._units: WeakKeyDictionary[Module, tuple[list[int], list[int]]] = WeakKeyDictionary()
 
@@ -67,6 +68,7 @@ class Leads:
 
     def forget(self, path: Path) -> None:
         self._has_token.pop(path, None)
+        self._names.pop(path, None)
         self._imported_names = None
         self._units.clear()
 
@@ -113,16 +115,28 @@ class Leads:
     def _taken_from(self, path: Path, names: set[str]) -> Iterator[tuple[Path, str]]:
         """Each file that may call a function of this one that leads there, with the name that it uses."""
         program = self._program
-        module = program.context(path) if program.imports.importers(path) else None
-        if module is None:
-            return
-        for unit in _units_at(module, _with_their_callers(module, self._marks[:1], names)):
-            if unit.function is not None:
-                top, called = (unit.classes[0] if unit.classes else unit.function).name, _called_as(unit)
-                call = re.compile(rf"{re.escape(called)}\((?<!\w{re.escape(called.lstrip('.'))}\()")
-                for importer in program.users(path, top, top):
-                    if call.search(program.text(importer)):
-                        yield importer, called
+        for top, called in (
+            self._leading_names(path, frozenset(names)) if program.imports.importers(path) else ()
+        ):
+            call = re.compile(rf"{re.escape(called)}\((?<!\w{re.escape(called.lstrip('.'))}\()")
+            yield from (
+                (each, called) for each in program.users(path, top, top) if call.search(program.text(each))
+            )
+
+    def _leading_names(self, path: Path, names: frozenset[str]) -> list[tuple[str, str]]:
+        """How each such function is imported and called. It is kept, so an edit elsewhere costs no parse."""
+        known = self._names.setdefault(path, {})
+        if names not in known:
+            module = self._program.context(path)
+            units = (
+                _units_at(module, _with_their_callers(module, self._marks[:1], set(names))) if module else []
+            )
+            known[names] = [
+                ((unit.classes[0] if unit.classes else unit.function).name, _called_as(unit))
+                for unit in units
+                if unit.function
+            ]
+        return known[names]
 
 
 def _called_as(unit: Unit) -> str:

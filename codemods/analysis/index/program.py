@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -16,6 +16,8 @@ from autograd_fix.project import Project
 from autograd_fix.source.document import SourceError
 
 _METHOD = re.compile(r"def (\w+)\(\s*self\b")
+_WIDE_SYMBOL = re.compile(r"[^\x00-\xff](?<!\w)")
+"""One emoji makes Python store each character of a text in four bytes."""
 _HAS_FLAG = re.compile(r"inplace\W{1,4}True|LU6?\([^()]*True\)")
 
 
@@ -30,17 +32,20 @@ class Program:
         """The modules asked for since this was last emptied."""
         self._modules: OrderedDict[Path, Module] = OrderedDict()
         self._size = 0
+        self._loads: Counter[Path] = Counter()
         self._texts: dict[Path, str] = {}
         self._text_size = 0
         self._methods: set[str] | None = None
         self._with_token: dict[str, set[Path]] = {}
         self._factories: dict[Path, list[str]] = {}
+        self._users: dict[tuple[Path, str, str], list[Path]] = {}
         self._broken: set[Path] = set()
 
     def module(self, path: Path) -> Module:
         if path not in self._modules:
             self._modules[path] = Module(self.project.document(path))
             self._size += self._modules[path].size
+            self._loads[path] += 1
         self._modules.move_to_end(path)
         self.used.add(path)
         return self._modules[path]
@@ -61,6 +66,8 @@ class Program:
                 text = self.project.document(path).text
             except SourceError:
                 text = ""
+            if not text.isascii():
+                text = _WIDE_SYMBOL.sub("?", text)
             if self._text_size > limits.CACHED_TEXT:
                 return text
             self._texts[path] = text
@@ -81,11 +88,13 @@ class Program:
 
     def users(self, path: Path, imported_as: str, name: str) -> Iterator[Path]:
         """The files that can import something from this one and that mention the name, nearest first."""
-        word = re.compile(re.escape(name) + r"\b")
-        paths = self.imports.importers(path, imported_as)
-        for each in sorted(paths, key=lambda each: _distance(path.parts, each.parts)):
-            if name in (text := self.text(each)) and word.search(text):
-                yield each
+        key = path, imported_as, name
+        if key not in self._users:
+            word = re.compile(re.escape(name) + r"\b")
+            paths = self.imports.importers(path, imported_as)
+            paths = [each for each in paths if name in (text := self.text(each)) and word.search(text)]
+            self._users[key] = sorted(paths, key=lambda each: _distance(path.parts, each.parts))
+        return iter(self._users[key])
 
     def definitions_mentioning(self, path: Path, names: Iterable[str]) -> list[str]:
         """The top-level functions and classes whose text has one of the names, found without a parse."""
@@ -99,7 +108,11 @@ class Program:
         """
         dropped = set()
         while self._size > limits.CACHED_LINES:
-            dropped.add(path := next(iter(self._modules)))
+            # Most files are needed once. Those that had to be parsed again are the project's common ground.
+            once = [path for path in self._modules if self._loads[path] == 1]
+            dropped.add(
+                path := once[0] if len(once) > limits.CACHED_NEIGHBOURS else next(iter(self._modules))
+            )
             self._drop(path)
         return dropped
 
@@ -112,6 +125,7 @@ class Program:
     def forget(self, path: Path) -> None:
         self._drop(path)
         self._broken.discard(path)
+        self._users.clear()
         methods = _METHOD.findall(self._texts.get(path, ""))
         self._text_size -= len(self._texts.pop(path, ""))
         if methods != _METHOD.findall(self.text(path)):
