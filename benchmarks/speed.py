@@ -82,10 +82,12 @@ def cpu_rows(library: Library) -> Iterator[Row]:
     ours, parsed = library.diff(1).cpu, library.parsed.cpu
     detail = f"{ours:.1f} s / {parsed:.1f} s, {count_lines(library.checked):,} lines"
     yield Row("--diff CPU / ast.parse of the checked files", ours / parsed, 4, detail)
+    minimal = library.fastest(lambda: run_tool("--minimal", "--diff", "--jobs=1", library.folder)).cpu
+    yield Row("the same with --minimal", minimal / parsed, 3, f"{minimal:.1f} s / {parsed:.1f} s")
     if library.checked != library.files:
         parsed = library.fastest(lambda: parse(library.files)).cpu
         detail = f"{ours:.1f} s / {parsed:.1f} s, {count_lines(library.files):,} lines"
-        yield Row("the same / ast.parse with generated files", ours / parsed, None, detail)
+        yield Row("--diff CPU / ast.parse with generated files", ours / parsed, None, detail)
 
 
 def cores_rows(library: Library) -> Iterator[Row]:
@@ -107,7 +109,7 @@ def file_rows(library: Library) -> Iterator[Row]:
 
 def memory_rows(library: Library) -> Iterator[Row]:
     peak = library.diff(cores()).peak_bytes / MEGABYTE
-    yield Row("peak MB of all processes", peak, 1000, f"--jobs {cores()}")
+    yield Row("peak MB of all processes", peak, 700, f"--jobs {cores()}")
 
 
 def peer_rows(library: Library, size: int) -> Iterator[Row]:

@@ -1,6 +1,8 @@
 """`--interactive`, `--add-noqa` and `--since`, through the command."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 from samples import SPLIT
@@ -107,3 +109,10 @@ def test_since_needs_a_repository_and_a_commit(sandbox):
     sandbox.git("init", "-q")
     done = sandbox.run("--since", "nowhere")
     assert (done.returncode, "no commit 'nowhere'" in done.stderr) == (2, True)
+
+
+def test_the_manuals_steps_end_in_a_green_run(committed):
+    page = (Path(__file__).parents[1] / "docs/adoption.md").read_text()
+    commands = re.findall(r"^autograd-fix (.*)", page.replace("origin/main", "HEAD"), re.MULTILINE)
+    assert [committed.run(*each.split(), stdin="y\n").returncode for each in commands] == [1, 0, 0, 0]
+    assert committed.run().returncode == 0
