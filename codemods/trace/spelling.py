@@ -49,10 +49,12 @@ def loop_of_item_assignment(write: Place) -> range | None:
 @functools.lru_cache(maxsize=1024)
 def spelled(where: Place) -> str | None:
     """The assignment, operator or function that runs there."""
-    statement = next(reversed(list(_around(where))), None)
-    if statement is None:
+    statements = list(_around(where))[::-1]
+    if not statements:
         return None
-    node = _node_at(statement, where)
+    # Several may share the line.
+    found = ((each, node) for each in statements if (node := _node_at(each, where)) is not None)
+    statement, node = next(found, (statements[0], None))
     if isinstance(node, ast.Call):
         name = node.func.attr if isinstance(node.func, ast.Attribute) else ast.unparse(node.func)
         return name if name.isidentifier() else None
