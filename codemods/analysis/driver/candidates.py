@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from autograd_fix.analysis.driver.callers import CallerIndex
 from autograd_fix.analysis.driver.roots import Root
-from autograd_fix.analysis.index import hints, syntax
+from autograd_fix.analysis.index import hints, intent, syntax
 from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.index.program import Program
 from autograd_fix.analysis.index.source_files import Definition, Module, Unit
@@ -24,7 +24,8 @@ def units(program: Program, module: Module, assume_tensors: bool) -> list[Unit]:
         found = [
             unit
             for unit in module.outline.units(Mark.WRITE, Mark.FLAG)
-            if unit in flagged or not _is_never_recorded(program, unit)
+            if unit in flagged
+            or not (_is_never_recorded(program, unit) or (_only_loads_data(unit) and not assume_tensors))
         ]
         return list(
             dict.fromkeys(
@@ -42,7 +43,11 @@ def units(program: Program, module: Module, assume_tensors: bool) -> list[Unit]:
 def unrecorded_helpers(module: Module, chosen: list[Unit]) -> list[Definition]:
     """The functions that `units` has left out because none of their callers records gradient."""
     left = (unit for unit in module.outline.units(Mark.WRITE) if unit not in chosen and module.uses_torch)
-    return [unit.function for unit in left if unit.function and not _turns_recording_off(unit)]
+    return [
+        unit.function
+        for unit in left
+        if unit.function and not (_turns_recording_off(unit) or _only_loads_data(unit))
+    ]
 
 
 def _is_in_a_model(program: Program, unit: Unit) -> bool:
@@ -112,6 +117,11 @@ def _turns_recording_off(unit: Unit) -> bool:
 def _is_no_grad(statement: ast.stmt) -> bool:
     managers = statement.items if isinstance(statement, ast.With) else ()
     return any(syntax.last_name(each.context_expr) in ("no_grad", "inference_mode") for each in managers)
+
+
+def _only_loads_data(unit: Unit) -> bool:
+    is_in_a_dataset = unit.function is not None and intent.loads_data(unit.module, unit.function)
+    return is_in_a_dataset and "requires_grad" not in unit.text
 
 
 def _is_optimizer(unit: Unit) -> bool:

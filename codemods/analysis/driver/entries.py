@@ -65,7 +65,7 @@ class Entries:
 
     def release(self, dropped: set[Path]) -> None:
         """Let go of the runs that refer to these files' trees, and of the oldest. Never during a check."""
-        for key in list(self._runs):
+        for key in list(self._runs) if dropped or self._kept_work > limits.CACHED_WORK else ():
             if self._kept_work > limits.CACHED_WORK or not dropped.isdisjoint(self._records[key].used):
                 work = self._runs.pop(key).work
                 self._kept_work -= work

@@ -58,6 +58,7 @@ class Survey:
         """Sites that a limit keeps from being judged safe."""
         self._entries, self._program = entries, context.program
         self._tensor_owners: set[ast.AST] = set()
+        self._earlier: dict[object, Run] = {}
         self._spent: Counter[Unit] = Counter()
         self._spent_on_entries: Counter[Unit] = Counter()
         self._all_callers = CallerIndex(context.program)
@@ -109,8 +110,9 @@ class Survey:
         trains = unit in unit.module.outline.units(Mark.BACKWARD) or (
             job.level and unit in self._program.training.units(unit.module)
         )
-        if trains and job.origins == {unit} and not (job.level or self._tensor_owners):
-            self.runs.append(run := self._entries.run(Entry(root)))
+        is_own_entry = job.origins == {unit} and not job.level
+        if trains and is_own_entry and self._still_holds(run := self._entries.run(Entry(root))):
+            self.runs.append(run)
             return run
         if trains and job.sites and not self._tensor_owners:
             if all(self._spent_on_entries[each] > limits.ENTRIES_BUDGET for each in job.origins):
@@ -130,11 +132,19 @@ class Survey:
         for method in sorted((each for each in job.focus if each.classes and each != unit), key=_order):
             if method.function and not method.function.name.startswith(("__", "forward")):
                 plan.duck_typed.setdefault(method.function.name, []).append(method)
-        run = runs.run(self.context, root, plan, frozenset(job.focus))
+        key = root, *map(frozenset, (job.focus, job.origins, job.sites or (), job.needing))
+        if key not in self._earlier or not self._still_holds(self._earlier[key]):
+            self._earlier[key] = runs.run(self.context, root, plan, frozenset(job.focus))
+        run = self._earlier[key]
         run.answer_only_for(partial(self._waits, job, unit))
         self._spent.update(dict.fromkeys(job.origins if job.level else (), run.work))
         self.runs.append(run)
         return run
+
+    def _still_holds(self, run: Run) -> bool:
+        """Whether it meets none of the writes that callers have since shown to be to a tensor."""
+        parts = (part for write in run.writes for part in ast.iter_child_nodes(write.site.node))
+        return not self._tensor_owners or self._tensor_owners.isdisjoint(parts)
 
     def _waits(self, job: _Job, unit: Unit, node: ast.AST) -> bool:
         if job.level or not isinstance(node, Located):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
@@ -22,7 +23,7 @@ Import = tuple[int, str, tuple[str, ...]]
 class ImportGraph:
     def __init__(self, project: Project, text: Callable[[Path], str]) -> None:
         self.project, self._text = project, text
-        self._located: dict[tuple[Path, int, str], Path | None] = {}
+        self._located: dict[tuple[str, int, str], Path | None] = {}
         self._imports: dict[Path, list[Import]] = {}
         self._imported: dict[Path, set[Path]] = {}
         self._taken: dict[Path, dict[str, set[Path]]] = {}
@@ -73,7 +74,7 @@ class ImportGraph:
         """What an import in that file refers to, if it is in the project."""
         if not level and name.partition(".")[0] not in self._stems:
             return None
-        key = (importer.parent, level, name)
+        key = (os.path.dirname(importer), level, name)  # a new `Path` takes long to make and to hash
         if key not in self._located:
             found = (
                 self._descend(folder, name) for folder in self._search_path(importer.parent, level, name)

@@ -61,18 +61,18 @@ class Program:
             return None
 
     def text(self, path: Path) -> str:
-        if path not in self._texts:
+        text = self._texts.get(path)
+        if text is None:
             try:
                 text = self.project.document(path).text
             except SourceError:
                 text = ""
             if not text.isascii():
                 text = _WIDE_SYMBOL.sub("?", text)
-            if self._text_size > limits.CACHED_TEXT:
-                return text
-            self._texts[path] = text
-            self._text_size += len(text)
-        return self._texts[path]
+            if self._text_size <= limits.CACHED_TEXT:
+                self._texts[path] = text
+                self._text_size += len(text)
+        return text
 
     def defines_method(self, name: str) -> bool:
         if self._methods is None:
