@@ -27,7 +27,11 @@ def action(write: Write) -> str:
     if isinstance(node, ast.AugAssign):
         return "`{}`".format(ast.unparse(ast.AugAssign(ast.Name("_"), node.op, ast.Name("_"))).split()[1])
     if write.site.how is How.ITEM:
-        return f"`{syntax.brief(node, _LONGEST_ASSIGNMENT)}`"
+        whole = ast.unparse(node)
+        short = (
+            each for each in (whole, whole.partition(" = ")[0] + " = ...") if len(each) <= _LONGEST_ASSIGNMENT
+        )
+        return next((f"`{each}`" for each in short), "item assignment")
     if write.site.how is How.OUT:
         return "`out=`"
     if write.flag is not None or (write.site.how is How.OTHER and write.recording):
