@@ -103,7 +103,7 @@ MISTAKES = 2
 CARRIER_DEPTH = 4
 """How many attributes deep a graph that is carried between iterations is looked for."""
 
-CACHED_LINES = 160_000
+CACHED_LINES = 200_000
 """The syntax trees that stay in memory between files, at about a kilobyte a line.
 
 No verdict depends on it.
