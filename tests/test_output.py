@@ -82,7 +82,7 @@ train.py:10:8: AGF101 boom
 def test_github_annotations_are_escaped(sandbox):
     assert render([awkward_finding()], OutputFormat.github) == (
         "::error title=autograd-fix (AGF103),file=a b%2Cc%3A%25é%0A.py,line=2,endLine=2,col=1,endColumn=3::"
-        "a b,c:%25é%0A.py:2:1: AGF103 `f[0](x)` {0} 5%25%0A\x1b[2J%0A"
+        "a b,c:%25é%0A.py:2:1: AGF103 `f[0](x)` {0} 5%25%0A\\x1b[2J%0A"
         "a b,c:%25é%0A.py:1: saved%0D%0A::error::\n"
     )
     sandbox.write("a.py", FAULTY)

@@ -64,7 +64,7 @@ def test_original_that_cannot_run_gives_no_reference(judge):
 def test_project_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with open("data.bin", "wb") as file:
-        file.truncate(verify.MAX_BYTES + 1)
+        file.truncate(mirror.MAX_BYTES + 1)
     with pytest.raises(mirror.TooLarge, match="2 GiB"):
         verify.Verifier(Program("train.py"), None, Signals())
 
