@@ -39,7 +39,7 @@ def likeliest_lines(
     fits = ranking.rank(error, rules, _candidates(error, targets, workspace))
     yield f"To be sure, `{PROGRAM} run SCRIPT` watches the real program and names the line."
     if not fits:
-        yield f"Nothing fits: neither the text nor the {counted(files, 'file')} checked writes in place."
+        yield f"Nothing fits: no write in the text, nor in the project's {counted(files, 'file')}."
         return
     yield from ("", "The likeliest lines:" if len(fits) > 1 else "The likeliest line:")
     for fit in fits[:_SHOWN]:

@@ -88,10 +88,11 @@ def before_and_after(preview: Preview, finding: Finding, presentation: Presentat
     """The lines of a fix, as in a patch. They are placed if they are not the finding's own."""
     if (preview.path, preview.cell, preview.line) != (finding.path, finding.cell, finding.span.line):
         yield f"at {place(printable(presentation.name(preview.path)), preview.cell, preview.line)}"
-    lines = textwrap.dedent("\n".join(map(_visible, (*preview.before, *preview.after)))).split("\n")
-    for number, line in enumerate(lines):
-        sign, style = ("-", "minus") if number < len(preview.before) else ("+", "plus")
-        yield paint(f"{sign} {line[:_MAX_EXCERPT]}".rstrip(), style, presentation.colour)
+    signs = "-" * len(preview.before) + "+" * len(preview.after) + " " * len(preview.following)
+    text = "\n".join(map(_visible, (*preview.before, *preview.after, *preview.following)))
+    for sign, line in zip(signs, textwrap.dedent(text).split("\n"), strict=True):
+        style = "minus" if sign == "-" else "plus"
+        yield paint(f"{sign} {line[:_MAX_EXCERPT]}".rstrip(), style, presentation.colour and sign != " ")
 
 
 class _Excerpts:

@@ -47,6 +47,8 @@ class Preview:
     line: int
     before: tuple[str, ...]
     after: tuple[str, ...]
+    following: tuple[str, ...] = ()
+    """Where lines are only added, the one that comes next."""
 
 
 @dataclass(frozen=True)

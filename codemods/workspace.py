@@ -191,7 +191,8 @@ def _previews(edits: list[Edit], project: Project) -> Iterator[Preview]:
         document = project.document(path)
         lines = document.text.split("\n")
         for start, stop, new in line_changes(document.text, [edit for edit in edits if edit.path == path]):
-            yield Preview(path, *document.locate(start + 1), tuple(lines[start:stop]), tuple(new))
+            following = () if start < stop else tuple(filter(str.strip, lines[stop : stop + 1]))
+            yield Preview(path, *document.locate(start + 1), tuple(lines[start:stop]), tuple(new), following)
 
 
 def _digest(document: Document) -> bytes:

@@ -1,9 +1,11 @@
 """`explain` answers a whole post, or a real traceback in its project, with a line."""
 
+import ast
 import re
 import runpy
 import traceback
 from pathlib import Path
+from random import Random
 
 import pytest
 from harness.cases import cases, lay_out
@@ -124,3 +126,23 @@ def test_a_real_traceback_ranks_a_culprit_first(tmp_path):
     print(f"{sum(hits.values())} of {len(hits)}")
     assert len(hits) > 100
     assert sum(hits.values()) >= 0.9 * len(hits), [name for name, hit in hits.items() if not hit]
+
+
+def test_any_jumble_of_lines_gives_a_program_with_its_writes():
+    lines = [
+        "if a:",
+        "else:",
+        "elif b:",
+        "try:",
+        "except E as e:",
+        "finally:",
+        "@wrap",
+        "class A:",
+        "def f(x):",
+    ]
+    lines += ["return 1", "x = [", "]", "Thanks", "", "with a: b()", "for i in x:  # each: one", "else: c()"]
+    random = Random(0)
+    for _ in range(500):
+        chosen = [" " * random.choice([0, 2, 4, 8]) + each for each in random.choices(lines, k=8)]
+        program = post.program_in("\n".join([*chosen, "", "y *= 2"]))
+        assert any(isinstance(node, ast.AugAssign) for node in ast.walk(ast.parse(program))), chosen

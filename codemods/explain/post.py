@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from autograd_fix.explain.message import plain_text
@@ -40,14 +40,18 @@ def program_in(text: str) -> str:
     lines = plain_text(text).expandtabs(4).split("\n")
     start = max(0, len(lines) - MAX_LINES)
     statements = list(_statements([_without_markup(line) for line in lines[start:]]))
-    code = [""] * len(lines)
-    for statement, depth in _nested(statements):
-        first = start + statement.first
-        code[first : first + len(statement.lines)] = [
-            "    " * depth + statement.lines[0],
-            *statement.lines[1:],
-        ]
-    return "\n".join(code) + "\n" if statements else ""
+
+    def laid_out(nested: Iterable[tuple[_Statement, int]]) -> str:
+        code = [""] * len(lines)
+        for statement, depth in nested:
+            first, (head, *rest) = start + statement.first, statement.lines
+            code[first : first + len(statement.lines)] = ["    " * depth + head, *rest]
+        return "\n".join(code) + "\n"
+
+    program = laid_out(_nested(statements))
+    if not _parsed(program):  # its blocks make no sense, but each statement does
+        program = laid_out((each, 0) for each in statements if _parsed("\n".join(each.lines)))
+    return program if program.strip() else ""
 
 
 def _without_markup(line: str) -> str:
