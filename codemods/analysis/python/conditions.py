@@ -53,6 +53,8 @@ def test(m: Machine, node: ast.expr) -> Guard:
                     holds = m.paths.branch(test(m, operand))
                     settled.append(m.paths.restrict(holds if is_and else m.guards.negate(holds)))
             m.paths.join_deliberate(settled)
+            if not is_and and any(_denies_gradient(m, each) for each in node.values):
+                m.paths.mark_deliberate(m.guards.without(path, m.path))
             return m.path if is_and else m.guards.without(path, m.path)
     value = m.evaluate(node)
     holds = truth(m, value, node)
@@ -63,6 +65,13 @@ def test(m: Machine, node: ast.expr) -> Guard:
         m.paths.mark_deliberate(holds)
         m.paths.mark_deliberate(m.guards.without(m.path, holds))
     return holds
+
+
+def _denies_gradient(m: Machine, node: ast.expr) -> bool:
+    """In `exporting() or not needs_grad(x)`, the other way in is one more case with no backward."""
+    is_negated = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not)
+    asked = node.operand if isinstance(node, ast.UnaryOp) and is_negated else None
+    return isinstance(asked, ast.Call) and _asks_about_gradient(m, asked)
 
 
 def _asks_about_gradient(m: Machine, call: ast.Call) -> bool:

@@ -44,6 +44,17 @@ def shifted(scores):
     return doubled
 
 
+def needs_gradient(tensor):
+    return torch.is_grad_enabled() and tensor.requires_grad
+
+
+def bounded(scores, is_exporting):
+    doubled = scores * 2
+    if is_exporting or not needs_gradient(doubled):
+        return doubled.clamp_(-1.0, 1.0)  # leave
+    return torch.where(doubled.abs() > 1, doubled.sign(), doubled)
+
+
 def rescaled(scores, is_large):
     doubled = scores * 2
     if is_large:
@@ -92,7 +103,7 @@ def main():
     layer = nn.Linear(4, 4)
     scores = layer(Pitches()[1].expand(3, 4))
     parts = [side_by_side(scores, 4), without_diagonal(scores), shifted(scores), rescaled(scores, True)]
-    parts += [per_pixel(scores, (2, 3)), centred_grid(scores)]
+    parts += [per_pixel(scores, (2, 3)), centred_grid(scores), bounded(scores, False)]
     sum(part.sin().sum() for part in parts).backward()
     counts = [count_errors([[1, 2]], [[1, 3]]), kept_lengths(scores, scores > 0), Greedy()(scores)]
     return [layer.weight.grad, *parts, *counts]
