@@ -167,8 +167,8 @@ def _mentions(module: Module, name: str, source: Module) -> Iterator[_Mention]:
     is_shadowed = module is not source and any(
         isinstance(s, syntax.DEFINITIONS) for s in module.bindings.get(name, ())
     )
-    is_looked_up = name[0] != "." and "globals()[" in module.code
-    aliases = re.findall(rf"{re.escape(name)}\s+as\s+(\w+)", module.code)
+    is_looked_up = name[0] != "." and module.looks_up_globals
+    aliases = module.aliases.get(name.lstrip("."), ())
     pattern = re.compile("(?:" + "|".join([re.escape(name), *aliases]) + r")\b")
     for match, around in module.matches(pattern):
         statement = around[-1].statement

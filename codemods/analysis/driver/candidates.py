@@ -20,7 +20,7 @@ _TENSOR_HINT = re.compile(
 
 def units(program: Program, module: Module, assume_tensors: bool) -> list[Unit]:
     if assume_tensors or module.uses_torch or (module.is_excerpt and _TENSOR_HINT.search(module.code)):
-        flagged = module.outline.units(Mark.FLAG)
+        flagged = set(module.outline.units(Mark.FLAG))
         found = [
             unit
             for unit in module.outline.units(Mark.WRITE, Mark.FLAG)
@@ -42,7 +42,8 @@ def units(program: Program, module: Module, assume_tensors: bool) -> list[Unit]:
 
 def unrecorded_helpers(module: Module, chosen: list[Unit]) -> list[Definition]:
     """The functions that `units` has left out because none of their callers records gradient."""
-    left = (unit for unit in module.outline.units(Mark.WRITE) if unit not in chosen and module.uses_torch)
+    taken = set(chosen)
+    left = (unit for unit in module.outline.units(Mark.WRITE) if unit not in taken and module.uses_torch)
     return [
         unit.function
         for unit in left

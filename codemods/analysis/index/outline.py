@@ -67,6 +67,7 @@ class Outline:
                 self._marks += self._marks_of(statement, around)
         self._marks.sort(key=lambda mark: mark[0])
         self._lines = [line for line, _ in self._marks]
+        self._lines_of = {mark: [line for line, each in self._marks if each is mark] for mark in Mark}
 
     def has(self, node: Located, *marks: Mark) -> bool:
         return self.has_between(node.lineno, syntax.end(node)[0], *marks)
@@ -76,7 +77,7 @@ class Outline:
         return any(mark in marks for _, mark in found)
 
     def lines(self, *marks: Mark) -> list[int]:
-        return [line for line, mark in self._marks if mark in marks]
+        return sorted(line for mark in marks for line in self._lines_of[mark])
 
     def units(self, *marks: Mark) -> list[Unit]:
         return list(dict.fromkeys(map(self._module.unit_at, self.lines(*marks))))

@@ -21,6 +21,7 @@ _TORCH_WITHOUT_IMPORT = re.compile(r"(?<![\w.])(torch|nn|F)\.(\w+)")
 _ARRAY_LIBRARIES = ("numpy", "pandas", "cv2", "scipy")
 _TORCH_IMPORT = re.compile(r"torch(?:(?<=import torch)|(?<=from torch)|(?<=, torch))(?:vision|audio)?\b")
 _SWITCHED_ON = re.compile(r"\.inplace *= *True")
+_ALIAS = re.compile(r"as(?<=\sas)\s+(\w+)")
 _GLOBAL = re.compile(r"global ([\w, ]+)")
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _NESTED_FUNCTION = re.compile(r"\b(?:def|lambda)\b")
@@ -223,6 +224,20 @@ class Module:
                     syntax.last_name(node) for node in tests if isinstance(node, (ast.Name, ast.Attribute))
                 )
         return frozenset(name for name in found if facts.layer(name))
+
+    @cached_property
+    def aliases(self) -> dict[str, list[str]]:
+        """For each name, those that an `as` gives it."""
+        found: dict[str, list[str]] = {}
+        for match in _ALIAS.finditer(self.code):
+            before = self.code[max(0, match.start() - 200) : match.start()]
+            if name := re.match(r"\s*(\w+)", before[::-1]):
+                found.setdefault(name[1][::-1], []).append(match[1])
+        return found
+
+    @cached_property
+    def looks_up_globals(self) -> bool:
+        return "globals()[" in self.code
 
     @cached_property
     def rebound_globals(self) -> frozenset[str]:
