@@ -71,7 +71,11 @@ class Job:
             report,
             changes,
             Presentation(
-                False, self.absolute_paths, sources.document, engine.writable, self._allows_unsafe_fixes
+                False,
+                self.absolute_paths,
+                sources.document,
+                engine.writable,
+                self.settings.allows_unsafe_fixes,
             ),
             found,
             reviewer.silenced if reviewer else 0,
@@ -102,12 +106,9 @@ class Job:
             self.absolute_paths,
             engine.workspace.document,
             engine.writable,
-            self._allows_unsafe_fixes,
+            self.settings.allows_unsafe_fixes,
         )
         return Interview(engine.workspace, presentation, stream)
-
-    def _allows_unsafe_fixes(self, path: Path) -> bool:
-        return self.settings.selection_for(path).options.unsafe_fixes
 
     def _discover(self, found: Discovery) -> dict[Path, Contents]:
         overlays = self._add_stdin(found, self.stdin) if self.stdin is not None else {}

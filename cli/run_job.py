@@ -132,11 +132,7 @@ class RunJob:
         return formats.render(
             findings,
             self.output_format,
-            Presentation(
-                colour,
-                self.absolute_paths,
-                unsafe_in=lambda path: self.settings.selection_for(path).options.unsafe_fixes,
-            ),
+            Presentation(colour, self.absolute_paths, unsafe_in=self.settings.allows_unsafe_fixes),
         )
 
     def _patch(self, repair: Repair, verifier: Verifier | None) -> _Patching:

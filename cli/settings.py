@@ -133,6 +133,9 @@ class SettingsFinder:
     def selection_for(self, path: Path) -> Selection:
         return self.for_folder(path.parent).selection_for(path)
 
+    def allows_unsafe_fixes(self, path: Path) -> bool:
+        return self.selection_for(path).options.unsafe_fixes
+
 
 def read_layer(path: Path) -> Layer | None:
     if not os.path.isfile(path):
