@@ -50,3 +50,27 @@ def test_a_method_is_judged_alone_when_its_object_is_too_large_to_build():
         f"        self.table = torch.ones(2){'.mul(2)' * 3000}\n"
     )
     assert rewrite({"model.py": HEAD + model}).places("error") == {("model.py", 8)}
+
+
+SCALE = "def scale(x):\n    x *= torch.tensor(2.0)\n    return x.sum()\n\n\n"
+READS_AFTER_SCALE = "    h = torch.sin(w)\n    return scale(h) + h\n"
+
+
+def test_a_write_to_an_argument_stays_if_the_budget_ends_before_a_call():
+    costly = "def costly(y):\n" + "    y = torch.tanh(y) + torch.zeros(3)\n" * 200 + "    return y\n\n\n"
+    caller = f"def run(w):\n    a = costly(w)\n    a += w\n{READS_AFTER_SCALE}"
+    assert "x *= " in rewrite({"model.py": HEAD + SCALE + costly + caller}).files["model.py"]
+
+
+def test_a_write_to_an_argument_stays_if_a_call_after_the_training_needs_it():
+    training = "    for _ in range(10):\n        scale(w * 3).backward()\n        optimizer.step()\n"
+    files = {"model.py": f"{HEAD}{SCALE}def run(w, optimizer):\n{training}{READS_AFTER_SCALE}"}
+    assert rewrite(files).files == files
+
+
+def test_a_write_to_each_item_stays_if_the_budget_ends_before_the_last():
+    body = "        part *= w\n" + "        total = total + part.sin().cos().exp()\n" * 80
+    start = "    parts = [w + 1, w + 2, w + 3, w + 4]\n    last, total = parts[3], 0\n"
+    loop = f"    for part in [each for each in parts]:\n{body}"
+    files = {"model.py": f"{HEAD}def run(w: torch.Tensor):\n{start}{loop}    return total + last\n"}
+    assert "part *= w" in rewrite(files).files["model.py"]

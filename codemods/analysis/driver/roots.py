@@ -119,7 +119,8 @@ def _run_method(m: Machine, cls: Class, function: Function, found: Exposure) -> 
 
 def _train_again(m: Machine, step: Function, trainer: Instance) -> None:
     """A training step is presumably called in a loop, where the object may carry a graph along."""
-    if not _holds_a_graph(m, trainer):
+    is_in_a_loop = all(any(loop.inexact for loop, _ in each.loops) for each in m.tape.backwards)
+    if is_in_a_loop or not _holds_a_graph(m, trainer):
         return
     faults, writes = m.events.faults, len(m.tape.writes)
     known, count = {fault.spot.node for fault in faults}, len(faults)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from autograd_fix.analysis import limits
@@ -30,6 +30,8 @@ class Run:
     sites: SiteNotes
     faults: list[Fault]
     called: set[ast.AST]
+    skipped: set[ast.AST]
+    """The functions with a call that it did not follow to the end."""
     unfinished: set[Unit]
     """The functions that a limit kept from being followed to their end."""
     exposure: Exposure | None
@@ -73,6 +75,9 @@ class Run:
             )
             for backward in tape.backwards
         )
+
+    def misses_a_call(self, units: Iterable[Unit]) -> bool:
+        return any(unit.function in self.skipped for unit in units)
 
     def answer_only_for(self, waits: Callable[[ast.AST], bool]) -> None:
         """A run may show a hazard for any site, but must be complete only for those that wait on it."""
@@ -166,7 +171,8 @@ def _run_once(m: Machine, root: Root, focus: frozenset[Unit]) -> Run:
         for value in watched:
             value.watched = False
     outcome.settle(m, is_finished=exposure is not None)
-    return Run(root, m.tape, m.sites, m.events.faults, m.stack.called, m.stack.unfinished, exposure)
+    stack = m.stack
+    return Run(root, m.tape, m.sites, m.events.faults, stack.called, stack.skipped, stack.unfinished, exposure)
 
 
 def _ask_for_more(m: Machine, root: Root, plan: Plan) -> bool:

@@ -89,6 +89,7 @@ class Survey:
                     if run is None or run.is_stopped:
                         self._leave_open(job.callees, job.needing)
                     else:
+                        self._leave_open([], job.needing if run.misses_a_call(job.focus) else set())
                         self._schedule(run, job, following)
             jobs = following
 
@@ -120,7 +121,8 @@ class Survey:
             run = self._entries.run(Entry(root))
             self.runs.append(run)
             self._spent_on_entries.update(dict.fromkeys(job.origins, run.work))
-            if job.sites <= {write.site.node for write in run.writes} - run.incomplete:
+            has_run = job.sites <= {write.site.node for write in run.writes} - run.incomplete
+            if has_run and not (job.needing and run.misses_a_call(job.focus)):
                 return run
             self._spent.update(dict.fromkeys(job.origins, run.work))  # a second run would cost as much
         if job.level and all(self._spent[each] > limits.CALLERS_BUDGET for each in job.origins):

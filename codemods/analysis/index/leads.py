@@ -39,7 +39,7 @@ class Leads:
 
     def importing_units(self, module: Module) -> list[Unit]:
         """Those that lead there by a call into another file."""
-        return _units_at(module, _calls(module, self._names_by_importer().get(module.path, set())))
+        return _units_at(module, self._calls(module, self._names_by_importer().get(module.path, set())))
 
     def includes(self, module: Module, node: Located) -> bool:
         """Whether the function around this node leads there."""
@@ -81,9 +81,8 @@ class Leads:
 
     def _found(self, module: Module) -> tuple[list[int], list[int]]:
         if module not in self._units:
-            lines = _with_their_callers(
-                module, self._marks, self._names_by_importer().get(module.path, set())
-            )
+            imported = self._names_by_importer().get(module.path, set())
+            lines = self._with_their_callers(module, self._marks, imported)
             self._units[module] = (
                 [unit.line if unit.function else 0 for unit in _units_at(module, lines)],
                 lines,
@@ -128,15 +127,52 @@ class Leads:
         known = self._names.setdefault(path, {})
         if names not in known:
             module = self._program.context(path)
-            units = (
-                _units_at(module, _with_their_callers(module, self._marks[:1], set(names))) if module else []
-            )
+            lines = self._with_their_callers(module, self._marks[:1], set(names)) if module else []
+            units = _units_at(module, lines) if module else []
             known[names] = [
                 ((unit.classes[0] if unit.classes else unit.function).name, _called_as(unit))
                 for unit in units
                 if unit.function
             ]
         return known[names]
+
+    def _with_their_callers(self, module: Module, marks: tuple[Mark, ...], imported: set[str]) -> list[int]:
+        """The lines with such a mark, and those that call a function with one, directly or not."""
+        found = module.outline.lines(*marks)
+        searched: set[str] = set()
+        while (
+            names := (imported | {_called_as(unit) for unit in _units_at(module, found) if unit.function})
+            - searched
+        ):
+            searched |= names
+            found += self._calls(module, names)
+        return found
+
+    def _calls(self, module: Module, names: set[str]) -> list[int]:
+        found = []
+        for name in sorted(names):
+            for match, around in module.matches(re.compile(re.escape(f"{name}("))):
+                statement = around[-1].statement
+                before = module.code[max(0, match.start() - 4) : match.start()]
+                is_whole = name[0] == "." or not (before[-1:].isalnum() or before.endswith(("_", "def ")))
+                if (
+                    is_whole
+                    and not isinstance(statement, ast.ClassDef)
+                    and not self._is_of_a_library(module, statement, name.lstrip("."))
+                ):
+                    found.append(statement.lineno)
+        return found
+
+    def _is_of_a_library(self, module: Module, statement: ast.stmt, name: str) -> bool:
+        """Whether what the statement calls by that name is imported from outside the project."""
+        nodes = (node for head in syntax.heads(statement) for node in ast.walk(head))
+        calls = (node for node in nodes if isinstance(node, ast.Call) and syntax.last_name(node) == name)
+        roots = {(syntax.dotted(call.func) or "").partition(".")[0] for call in calls}
+        if len(roots) != 1:
+            return False
+        sources = module.sources_of(roots.pop(), module.unit_at(statement.lineno))
+        locate = self._program.imports.locate
+        return bool(sources) and not any(locate(module.path, *source) for source in sources)
 
 
 def _called_as(unit: Unit) -> str:
@@ -148,27 +184,3 @@ def _called_as(unit: Unit) -> str:
 
 def _units_at(module: Module, lines: list[int]) -> list[Unit]:
     return list(dict.fromkeys(map(module.unit_at, lines)))
-
-
-def _with_their_callers(module: Module, marks: tuple[Mark, ...], imported: set[str]) -> list[int]:
-    """The lines with such a mark, and those that call a function with one, directly or not."""
-    found = module.outline.lines(*marks)
-    searched: set[str] = set()
-    while (
-        names := (imported | {_called_as(unit) for unit in _units_at(module, found) if unit.function})
-        - searched
-    ):
-        searched |= names
-        found += _calls(module, names)
-    return found
-
-
-def _calls(module: Module, names: set[str]) -> list[int]:
-    found = []
-    for name in sorted(names):
-        for match, around in module.matches(re.compile(re.escape(f"{name}("))):
-            before = module.code[max(0, match.start() - 4) : match.start()]
-            is_whole = name[0] == "." or not (before[-1:].isalnum() or before.endswith(("_", "def ")))
-            if is_whole and not isinstance(around[-1].statement, ast.ClassDef):
-                found.append(around[-1].statement.lineno)
-    return found

@@ -83,6 +83,7 @@ class Module:
         self._attributes: dict[ast.AST, set[str]] = {}
         self._effects: dict[ast.AST, Effects] = {}
         self._names: dict[ast.AST, set[str]] = {}
+        self._imports: dict[ast.AST, dict[str, list[tuple[int, str]]]] = {}
         for statement in syntax.own_statements(self.tree.body):
             self._note(statement)
         self._starts = [unit.line for unit in self._units]
@@ -115,6 +116,21 @@ class Module:
         if index and (function := self._units[index - 1].function) and line <= syntax.end(function)[0]:
             return self._units[index - 1]
         return self._top_level
+
+    def sources_of(self, name: str, unit: Unit) -> list[tuple[int, str]]:
+        """The leading dots and the module of each import that binds the name for that unit."""
+        own = self._imports_in(unit.function).get(name) if unit.function else None
+        return own or self._imports_in(self.tree).get(name, [])
+
+    def _imports_in(self, scope: Definition | ast.Module) -> dict[str, list[tuple[int, str]]]:
+        if scope not in self._imports:
+            found = self._imports[scope] = {}
+            for statement in syntax.own_statements(scope.body):
+                for alias in statement.names if isinstance(statement, (ast.Import, ast.ImportFrom)) else ():
+                    is_from = isinstance(statement, ast.ImportFrom)
+                    source = (statement.level, statement.module or "") if is_from else (0, alias.name)
+                    found.setdefault(alias.asname or alias.name.partition(".")[0], []).append(source)
+        return self._imports[scope]
 
     def matches(self, pattern: re.Pattern[str]) -> Iterator[tuple[re.Match[str], list[syntax.Position]]]:
         """Each match in code, with the statements around it. Docstrings and comment lines do not count."""

@@ -79,6 +79,7 @@ def build(m: Machine, instance: Instance) -> None:
     native, assigned = registry.behaviour(instance.native), dict(instance.attributes)
     if not m.budget.covers_calls and (skipped := lineage.method(m, instance.cls, "__init__")):
         m.stack.note_exhausted(skipped)
+        m.stack.skipped.add(skipped.node)
         instance.is_lost = True
         unresolved.give_up(m, arguments)
         return
@@ -196,8 +197,10 @@ def call_instance(m: Machine, instance: Instance, arguments: Arguments, at: Loca
         key, main = m.call_key(at), own or lineage.method(m, instance.cls, "forward")
         is_wanted = following.urgency(m, main, arguments.after(instance), key) is not following.Urgency.NONE
         if not is_wanted or not m.budget.covers_calls:
-            if is_wanted and main is not None:
-                m.stack.note_exhausted(main)
+            if main is not None:
+                m.stack.skipped.add(main.node)
+                if is_wanted:
+                    m.stack.note_exhausted(main)
             return unresolved.defer(m, key, arguments.after(instance), at)
         build(m, instance)
     if own is not None:

@@ -50,9 +50,13 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
         if not m.budget.covers_calls and urgency is not following.Urgency.TRAINS:
             m.stack.note_exhausted(function)
             if urgency is following.Urgency.WATCHED:
+                m.stack.skipped.add(function.node)
                 return unresolved.give_up(m, arguments)
             return _defer(m, function, key, arguments, at)
-    if caller.depth >= limits.CALL_DEPTH or _recursion(m, function) >= limits.RECURSION:
+    if caller.depth >= limits.CALL_DEPTH:
+        m.stack.skipped.add(function.node)
+        return unresolved.give_up(m, arguments)
+    if _recursion(m, function) >= limits.RECURSION:
         return unresolved.give_up(m, arguments)
     if syntax.is_kernel(function.node):
         return unresolved.call(m, None, arguments, at)
@@ -75,6 +79,7 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
 
 
 def _defer(m: Machine, function: Function, key: int, arguments: Arguments, at: Located) -> Value:
+    m.stack.skipped.add(function.node)
     result = unresolved.defer(m, key, arguments, at)
     returns = None if isinstance(function.node, ast.Lambda) else function.node.returns
     if type_annotations.has_no_gradient(returns) and not m.plan.trains:

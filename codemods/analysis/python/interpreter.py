@@ -60,6 +60,8 @@ class Interpreter(Machine):
                 frame.first_argument.is_lost = True
             frame.is_abandoned = True
             self.stack.note_exhausted(frame)
+            if frame.function is not None:
+                self.stack.skipped.add(frame.function.node)
             with self.paths.only(frame.live):
                 unresolved.give_up(self, Arguments(list(frame.variables.values())))
         frame.returns.append((self.paths.stop(), self.remembered(frame, self.lost)))

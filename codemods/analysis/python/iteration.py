@@ -17,7 +17,7 @@ from autograd_fix.analysis.state import views
 from autograd_fix.analysis.state.frames import Loop
 from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard, Unknown
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.references import lose_track, read_all
+from autograd_fix.analysis.state.references import NOT_FOLLOWED, lose_track, read_all, tensors_inside
 from autograd_fix.analysis.state.tensors import Data
 from autograd_fix.analysis.state.values import MISSING, Const, Index, Instance, Items, Scalar, Table, Value
 
@@ -150,8 +150,7 @@ def run_loop(m: Machine, node: Located, found: Iterations, body: Callable[[Value
     m.stack.loops.append(loop)
     for number, (guard, item) in enumerate(_with_a_third_iteration(m, found, loop)):
         if number > 2 and m.budget.is_spent:
-            m.stack.note_exhausted(m.frame)
-            lose_track(m, item)
+            _skip(m, loop, item, found.items[0][1])
             continue
         if (
             number
@@ -175,6 +174,16 @@ def run_loop(m: Machine, node: Located, found: Iterations, body: Callable[[Value
     m.stack.loops.pop()
     m.paths.rejoin(ended)
     return loop.broken
+
+
+def _skip(m: Machine, loop: Loop, item: Value, first: Value) -> None:
+    """What was written into the first item may be written into this one, whose readers we do not see."""
+    m.stack.note_exhausted(m.frame)
+    lose_track(m, item)
+    written = {data.storage for _, data in tensors_inside(m, [first])}
+    for write in m.tape.writes if written else ():
+        if write.time > loop.start and write.target.storage in written:
+            write.obstacle = write.obstacle or NOT_FOLLOWED
 
 
 def _has_trained_at_length(m: Machine, loop: Loop, spent: int) -> bool:

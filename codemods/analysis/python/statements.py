@@ -87,7 +87,7 @@ def _only_initialises(m: Machine, loop: ast.For) -> bool:
     module = m.frame.module
     if not m.mode.constructing or not syntax.last_name(loop.iter).endswith("modules"):
         return False
-    if module.outline.has(loop, Mark.WRITE) and m.plan.is_studied(module, loop):
+    if not m.plan.is_entry and module.outline.has(loop, Mark.WRITE) and m.plan.is_studied(module, loop):
         return False
     return effects.only_sets_weights(module, loop)
 

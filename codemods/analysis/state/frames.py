@@ -98,6 +98,8 @@ class CallStack:
         self.module_frames = {module: self.frame}
         self.called: set[ast.AST] = set()
         """The functions that have run."""
+        self.skipped: set[ast.AST] = set()
+        """The functions with a call that was deferred, given up or left half done."""
         self.closures: list[Value] = []
         """The nested functions and classes that have been defined."""
         self.unfinished: set[Unit] = set()
