@@ -6,11 +6,10 @@ import ast
 
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.values import Arguments, External, Function, Mode, constant
+from autograd_fix.analysis.state.values import UNCHANGED, Arguments, External, Function, Mode, constant
 
 _PLAIN_DECORATORS = frozenset({"staticmethod", "classmethod", "property", "abstractmethod", "wraps"})
 _WITHOUT_GRAD = ("no_grad(", "inference_mode(", "set_grad_enabled(False")
-_UNCHANGED = Mode()
 
 
 def from_call(name: str, arguments: Arguments) -> Mode | None:
@@ -31,9 +30,9 @@ def from_call(name: str, arguments: Arguments) -> Mode | None:
 def of_decorators(m: Machine, function: Function) -> Mode:
     node = function.node
     if isinstance(node, ast.Lambda) or not node.decorator_list:
-        return _UNCHANGED
+        return UNCHANGED
     if node not in m.context.modes:
-        m.context.modes[node] = _UNCHANGED
+        m.context.modes[node] = UNCHANGED
         found = [_of_decorator(m, decorator) for decorator in node.decorator_list]
         grad = next((mode.grad for mode in found if mode.grad is not None), None)
         m.context.modes[node] = Mode(grad, any(mode.autocast for mode in found) or None)
@@ -43,13 +42,13 @@ def of_decorators(m: Machine, function: Function) -> Mode:
 def _of_decorator(m: Machine, node: ast.expr) -> Mode:
     head = node.func if isinstance(node, ast.Call) else node
     if syntax.last_name(node) in _PLAIN_DECORATORS or syntax.dotted(head) is None:
-        return _UNCHANGED
+        return UNCHANGED
     value = m.evaluate(head)
     if isinstance(value, External) and (bare := from_call(value.name, Arguments())):
         value = m.evaluate(node) if isinstance(node, ast.Call) else bare
     elif isinstance(value, Function):
         value = set_by(value)
-    return value if isinstance(value, Mode) else _UNCHANGED
+    return value if isinstance(value, Mode) else UNCHANGED
 
 
 def set_by(wrapper: Function) -> Mode:

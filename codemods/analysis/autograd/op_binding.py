@@ -44,7 +44,9 @@ def operand(m: Machine, value: Value, expression: ast.expr | None) -> Operand:
     if kind is Const or kind is Scalar:
         return Operand(value, expression, [])
     if isinstance(value, Data):
-        return Operand(value, expression, [] if value.base.kind is Kind.NUMBER else [(m.path, value)])
+        return Operand(
+            value, expression, [] if value.base.kind is Kind.NUMBER else [(m.paths.running, value)]
+        )
     found = tensors_inside(m, [value])
     return Operand(
         value, expression, [(guard, data) for guard, data in found if data.kind is not Kind.NUMBER]
@@ -57,7 +59,7 @@ def bind(m: Machine, op: Op, arguments: Arguments) -> Operands:
     if len(arguments.values) > 2 and ("value" in op.params or "alpha" in op.params):
         arguments = _with_factors_last(op, arguments)
     values = arguments.values
-    if op.params[0:1] == ("equation",) and len(values) == 2 and isinstance(listed := values[1], Items):
+    if len(values) == 2 and type(listed := values[1]) is Items and op.params[0:1] == ("equation",):
         spelt = getattr(arguments.nodes.get(1), "elts", ())
         values = [values[0], *(item for _, item in listed.entries)]
         arguments = Arguments(
@@ -122,13 +124,20 @@ def choose_form(op: Op, operands: Operands) -> Form:
             given = operands.get(position)
             if given is None or not given.tensors:
                 score -= 8
-            elif any(data.kind is Kind.TENSOR for _, data in given.tensors):
+            elif has_a_tensor(given.tensors):
                 score += 4
             else:
                 score += -1 if op.params[position] == "dim" and _is_named_dim(given) else 2
         if score > best_score:
             best, best_score = form, score
     return best
+
+
+def has_a_tensor(tensors: Tensors) -> bool:
+    for _, data in tensors:  # noqa: SIM110 (a generator takes four times as long)
+        if data.base.kind is Kind.TENSOR:
+            return True
+    return False
 
 
 def _is_named_dim(given: Operand) -> bool:
@@ -139,10 +148,12 @@ def _is_named_dim(given: Operand) -> bool:
 
 def show_tensors(m: Machine, op: Op, operands: Operands) -> None:
     """Being passed to torch shows a tensor, where nothing else would be accepted."""
-    if not m.frame.module.trusts_usage:
+    if not m.stack.frame.module.trusts_usage:
         return
     for position, given in operands.items():
-        if position >= len(op.params) or not given.tensors or (position and op.pointwise):
+        if not 0 <= position < len(op.params) or not given.tensors or (position and op.pointwise):
+            continue
+        if type(given.value) is Data and given.value.base.kind is not Kind.UNKNOWN:
             continue
         if all(position in form.tensors for form in op.forms):
             is_list = op.params[position] in _LISTS

@@ -15,6 +15,7 @@ from autograd_fix.analysis.autograd.op_binding import (
     Operands,
     bind,
     choose_form,
+    has_a_tensor,
     named,
     operand,
     show_tensors,
@@ -46,10 +47,7 @@ class Call:
     operands: Operands
     form: Form
     at: Located
-
-    @property
-    def short_name(self) -> str:
-        return _short_name(self.name)
+    short_name: str
 
 
 @cache
@@ -66,11 +64,11 @@ def prepare(
     if weights is not None:
         operands[WEIGHT] = operand(m, weights, None)
     if "__" not in name:
-        show_tensors(m, op, {position: given for position, given in operands.items() if position >= 0})
+        show_tensors(m, op, operands)
     form = choose_form(op, operands)
     if op.variants and (variant := op_options.variant(op, partial(named, op, operands))):
         form = replace(form, saves=variant.saves, cuda_saves=())
-    return Call(name, op, operands, form, at)
+    return Call(name, op, operands, form, at, _short_name(name))
 
 
 def apply(m: Machine, name: str, op: Op, arguments: Arguments, at: Located) -> Value:
@@ -130,28 +128,22 @@ def _maybe_in_place(m: Machine, call: Call) -> Value:
 def read_operands(m: Machine, call: Call) -> None:
     only_shape = call.op.allocates and "tensor" not in call.name.rpartition(".")[2]
     only_shape = only_shape or call.short_name in _ONLY_SHAPE
+    viewed = () if call.op.aliasing in ("fresh", "self", "maybe") else call.op.aliased
     for position, given in call.operands.items():
-        is_viewed = call.op.aliasing not in ("fresh", "self") and position in call.op.aliased
         for guard, data in given.tensors:
-            read(m, guard, data, call.at, only_shape or (is_viewed and call.op.aliasing != "maybe"))
+            read(m, guard, data, call.at, only_shape or position in viewed)
             if data.restriction is not None and not only_shape:
                 m.events.on_view_use(guard, data)
 
 
 def _inputs(call: Call) -> Tensors:
-    found = _flowing(call)
-    if len(found) > 1 and any(data.kind is Kind.TENSOR for _, data in found):
+    found: Tensors = []
+    for position in call.form.flows:
+        if position in call.operands:
+            found += call.operands[position].tensors
+    if len(found) > 1 and has_a_tensor(found):
         return [(guard, data) for guard, data in found if not data.is_setting]
     return found
-
-
-def _flowing(call: Call) -> Tensors:
-    return [
-        pair
-        for position in call.form.flows
-        if position in call.operands
-        for pair in call.operands[position].tensors
-    ]
 
 
 def compute(m: Machine, call: Call) -> Value:
@@ -173,8 +165,10 @@ def _save(m: Machine, call: Call, node: Node | None, saves: Saves, result: Value
     if node is None:
         return
     for kept, needing in saves:
-        needers = [pair for p in needing if p in call.operands for pair in call.operands[p].tensors]
-        level = graph.level_of(pair for pair in needers if not pair[1].is_plain_number)
+        needers: Tensors = []
+        for position in needing:
+            needers += call.operands[position].tensors if position in call.operands else ()
+        level = graph.level_of([pair for pair in needers if not pair[1].is_plain_number])
         if not level:
             continue
         if kept == RESULT:
@@ -209,6 +203,8 @@ def _is_cast_first(call: Call, data: Data) -> bool:
 def expression_for(given: Operand, data: Data) -> ast.expr | None:
     """The expression whose value is this very tensor, also inside a list or tuple that is spelt out."""
     value, expression = given.value, given.expression
+    if type(value) is Data:
+        return expression
     if isinstance(value, Items) and isinstance(expression, (ast.List, ast.Tuple)):
         pairs = zip(value.entries, expression.elts, strict=False)
         found = (

@@ -43,6 +43,9 @@ _ASSEMBLING = frozenset(
     }
 )
 _FLOAT_FACTORIES = frozenset({"zeros", "ones", "empty", "rand", "randn", "eye", "linspace", "logspace"})
+_FILLS = {"full": (1,), "tensor": (0,), "where": (1, 2), "arange": (0, 1, 2)}
+"""The positions of the numbers that these take their dtype from."""
+_FACTORIES = _FLOAT_FACTORIES.union(_FILLS)
 _FOLLOWS_MEMORY_FORMAT = re.compile("conv|pool|batch_?norm", re.IGNORECASE)
 """These give a channels-last result for a channels-last input."""
 _KEEP_INTEGERS = frozenset({"add", "sub", "mul", "floordiv", "mod"})
@@ -57,7 +60,8 @@ def build(m: Machine, call: Call, node: Node | None) -> Value:
     op, form = call.op, call.form
     if form.returns == "number":
         return Scalar()
-    source = next((call.operands[p].value for p in op.aliased if p in call.operands), None)
+    aliased = [call.operands[p].value for p in op.aliased if p in call.operands] if op.aliased else None
+    source = aliased[0] if aliased else None
     if source is not None and is_view(op, form):
         if isinstance(source, Items) and form.returns != "tensor":
             return _each_view(m, call, source)
@@ -106,7 +110,7 @@ def _new(m: Machine, call: Call, node: Node | None) -> Data:
     is_constant = is_integral(op.dtype) or not call.form.differentiable_outputs
     data = graph.output(m, None if is_constant else node)
     data.dtype = dtype
-    if dtype is None and (default := _factory_dtype(call)):
+    if dtype is None and call.short_name in _FACTORIES and (default := _factory_dtype(call)):
         data.dtype, data.has_factory_dtype = default, True
     data.is_sparse = "sparse" in call.short_name
     first = call.operands.get(0)
@@ -115,13 +119,15 @@ def _new(m: Machine, call: Call, node: Node | None) -> Data:
     data.base.fresh = op.allocates or call.short_name in _ASSEMBLING or (m.mode.recording and not data.grad)
     for position, given in call.operands.items():
         for _, other in given.tensors:
-            data.from_grad |= other.from_grad and position in call.form.flows
-            data.has_dimensions |= other.has_dimensions and op.pointwise
-            is_followed = op.layout == "keeps" or _FOLLOWS_MEMORY_FORMAT.search(call.name) is not None
-            is_permuted = other.may_be_permuted or other.layout is Layout.PERMUTED
-            data.may_be_permuted |= position == 0 and is_followed and is_permuted
-            if position == 0 and op.layout == "keeps" and other.layout is not Layout.STRIDED:
-                data.layout = other.layout
+            if other.from_grad and position in call.form.flows:
+                data.from_grad = True
+            if other.has_dimensions and op.pointwise:
+                data.has_dimensions = True
+    for _, other in first.tensors if first else ():
+        if other.may_be_permuted or other.layout is Layout.PERMUTED:
+            data.may_be_permuted |= op.layout == "keeps" or bool(_FOLLOWS_MEMORY_FORMAT.search(call.name))
+        if op.layout == "keeps" and other.layout is not Layout.STRIDED:
+            data.layout = other.layout
     wanted = named(op, call.operands, "requires_grad") if op.allocates else None
     if wanted is not None:
         graph.set_requires_grad(m, data, constant(wanted), call.at)
@@ -139,8 +145,7 @@ def _factory_dtype(call: Call) -> str | None:
         return None
     if name in _FLOAT_FACTORIES:
         return "float32"
-    positions = {"full": (1,), "tensor": (0,), "where": (1, 2), "arange": (0, 1, 2)}.get(name, ())
-    given = [call.operands[each].value for each in positions if each in call.operands]
+    given = [call.operands[each].value for each in _FILLS[name] if each in call.operands]
     numbers = [
         part
         for value in given
@@ -163,6 +168,8 @@ def _dtype(m: Machine, call: Call) -> str | None:
         return MIXED
     positions = sorted(call.form.flows) or [0]
     dtypes = [data.dtype for p in positions if p in call.operands for _, data in call.operands[p].tensors]
+    if not any(dtypes):
+        return None
     floats = [dtype for dtype in dtypes if not is_integral(dtype)]
     if not floats:
         is_logical = call.short_name in ("and", "or", "xor", "invert", "clone") or call.short_name.endswith(

@@ -107,8 +107,9 @@ def _applied(m: Machine, data: Data, described: Write) -> Write:
     write.outlived_loop = next(outlived, None)
     before = write.previous = data.base.last_write
     for _ in range(limits.WRITE_HISTORY):
-        if before is not None and not m.guards.implies(m.path, before.guard):
-            before = before.previous
+        if before is None or m.guards.implies(write.guard, before.guard):
+            break
+        before = before.previous
     if before is not None and before.spot.frame is m.frame and m.guards.implies(m.path, before.guard):
         write.follows = before
     write.is_after_out = write.site.how is How.OUT or (before is not None and before.is_after_out)
@@ -155,7 +156,7 @@ def _find_obstacle(m: Machine, write: Write) -> None:
         write.unfollowed = storage.returned_by + storage.passed_to
     if storage.origin is Origin.LOST:
         write.obstacle = NOT_FOLLOWED
-    elif m.guards.both(storage.escaped, write.guard):
+    elif m.guards.meet(storage.escaped, write.guard):
         write.obstacle, write.observer = ESCAPED, storage.escaped_at
     elif storage.project_method is not None:
         write.obstacle = UNRESOLVED

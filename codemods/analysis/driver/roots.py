@@ -290,7 +290,7 @@ def _is_handed_on(function: ast.AST, unit: Unit) -> bool:
     """Whether the code around a nested function does more with it than call it."""
     if not isinstance(function, Definition):
         return False
-    nodes = [node for statement in unit.body for node in ast.walk(statement)]
+    nodes = syntax.walk(*unit.body)
     callees = {node.func for node in nodes if isinstance(node, ast.Call)}
     uses = (node for node in nodes if isinstance(node, ast.Name) and node.id == function.name)
     return bool(function.decorator_list) or not callees.issuperset(uses)

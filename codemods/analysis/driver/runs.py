@@ -171,8 +171,11 @@ def _run_once(m: Machine, root: Root, focus: frozenset[Unit]) -> Run:
         for value in watched:
             value.watched = False
     outcome.settle(m, is_finished=exposure is not None)
+    m.guards.forget()
     stack = m.stack
-    return Run(root, m.tape, m.sites, m.events.faults, stack.called, stack.skipped, stack.unfinished, exposure)
+    return Run(
+        root, m.tape, m.sites, m.events.faults, stack.called, stack.skipped, stack.unfinished, exposure
+    )
 
 
 def _ask_for_more(m: Machine, root: Root, plan: Plan) -> bool:

@@ -25,9 +25,7 @@ class Effects:
     def __init__(self, module: Module, function: FunctionNode) -> None:
         self._module, self._function = module, function
         self.is_constructor = getattr(function, "name", "") == "__init__"
-        self._statements = (
-            [] if isinstance(function, ast.Lambda) else list(syntax.own_statements(function.body))
-        )
+        self._statements = [] if isinstance(function, ast.Lambda) else syntax.own_statements(function.body)
 
     @cached_property
     def changes_own_state(self) -> bool:

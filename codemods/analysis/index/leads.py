@@ -165,7 +165,7 @@ class Leads:
 
     def _is_of_a_library(self, module: Module, statement: ast.stmt, name: str) -> bool:
         """Whether what the statement calls by that name is imported from outside the project."""
-        nodes = (node for head in syntax.heads(statement) for node in ast.walk(head))
+        nodes = syntax.walk(*syntax.heads(statement))
         calls = (node for node in nodes if isinstance(node, ast.Call) and syntax.last_name(node) == name)
         roots = {(syntax.dotted(call.func) or "").partition(".")[0] for call in calls}
         if len(roots) != 1:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from enum import Enum
 from typing import TYPE_CHECKING
 
 from autograd_fix import facts
 from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index.enums import Enum
 from autograd_fix.analysis.index.plain_locals import PlainLocals
 from autograd_fix.analysis.index.syntax import Located
 
@@ -37,6 +37,7 @@ _HOOKS = (
     "register_full_backward_pre_hook",
 )
 _COLLECTIVES = ("all_reduce", "all_gather", "broadcast", "reduce")
+_NAMING = frozenset({ast.keyword, ast.Dict, ast.arguments})
 _SOURCES_OF_GRADIENT = re.compile(r"Parameter|parameters|weight|bias|requires_grad")
 TOKENS = {
     Mark.BACKWARD: (".backward(", "manual_backward(", "autograd.grad(", "autograd import grad"),
@@ -66,18 +67,21 @@ class Outline:
             if not any(syntax.is_kernel(position.statement) for position in around):
                 self._marks += self._marks_of(statement, around)
         self._marks.sort(key=lambda mark: mark[0])
-        self._lines = [line for line, _ in self._marks]
-        self._lines_of = {mark: [line for line, each in self._marks if each is mark] for mark in Mark}
+        self._lines_of: dict[Mark, list[int]] = {}
+        for line, mark in self._marks:
+            self._lines_of.setdefault(mark, []).append(line)
 
     def has(self, node: Located, *marks: Mark) -> bool:
-        return self.has_between(node.lineno, syntax.end(node)[0], *marks)
+        return self.has_between(node.lineno, node.end_lineno or node.lineno, *marks)
 
     def has_between(self, first: int, last: int, *marks: Mark) -> bool:
-        found = self._marks[bisect_right(self._lines, first - 1) : bisect_right(self._lines, last)]
-        return any(mark in marks for _, mark in found)
+        for mark in marks:
+            if (lines := self._lines_of.get(mark)) and bisect_left(lines, first) < bisect_right(lines, last):
+                return True
+        return False
 
     def lines(self, *marks: Mark) -> list[int]:
-        return sorted(line for mark in marks for line in self._lines_of[mark])
+        return sorted(line for mark in marks for line in self._lines_of.get(mark, ()))
 
     def units(self, *marks: Mark) -> list[Unit]:
         return list(dict.fromkeys(map(self._module.unit_at, self.lines(*marks))))
@@ -87,10 +91,10 @@ class Outline:
         if isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef)):
             nodes = [
                 statement.args,
-                *(node for default in statement.args.defaults for node in ast.walk(default)),
+                *(node for default in statement.args.defaults for node in syntax.walk(default)),
             ]
         else:
-            nodes = [node for head in syntax.heads(statement) for node in ast.walk(head)]
+            nodes = syntax.walk(*syntax.heads(statement))
         found = [
             (node.lineno, mark)
             for node in nodes
@@ -169,6 +173,8 @@ def _writes_in_place(name: str) -> bool:
 def _spells_a_flag(statement: ast.stmt, nodes: list[ast.AST]) -> bool:
     given: list[tuple[object, ast.expr | None]] = []
     for node in nodes:
+        if type(node) not in _NAMING:
+            continue
         if isinstance(node, ast.keyword):
             given.append((node.arg, node.value))
         elif isinstance(node, ast.Dict):

@@ -113,7 +113,7 @@ class Module:
 
     def unit_at(self, line: int) -> Unit:
         index = bisect_right(self._starts, line)
-        if index and (function := self._units[index - 1].function) and line <= syntax.end(function)[0]:
+        if index and (function := self._units[index - 1].function) and line <= (function.end_lineno or 0):
             return self._units[index - 1]
         return self._top_level
 
@@ -126,10 +126,14 @@ class Module:
         if scope not in self._imports:
             found = self._imports[scope] = {}
             for statement in syntax.own_statements(scope.body):
-                for alias in statement.names if isinstance(statement, (ast.Import, ast.ImportFrom)) else ():
-                    is_from = isinstance(statement, ast.ImportFrom)
-                    source = (statement.level, statement.module or "") if is_from else (0, alias.name)
-                    found.setdefault(alias.asname or alias.name.partition(".")[0], []).append(source)
+                if isinstance(statement, ast.Import):
+                    for alias in statement.names:
+                        name = alias.asname or alias.name.partition(".")[0]
+                        found.setdefault(name, []).append((0, alias.name))
+                elif isinstance(statement, ast.ImportFrom):
+                    for alias in statement.names:
+                        source = statement.level, statement.module or ""
+                        found.setdefault(alias.asname or alias.name, []).append(source)
         return self._imports[scope]
 
     def matches(self, pattern: re.Pattern[str]) -> Iterator[tuple[re.Match[str], list[syntax.Position]]]:
@@ -144,6 +148,11 @@ class Module:
             around = syntax.positions(self.tree.body, (line, len(before.encode(errors="replace"))))
             if around and not _is_docstring(around[-1].statement):
                 yield match, around
+
+    @cached_property
+    def outermost(self) -> frozenset[ast.stmt]:
+        """The statements that are under no condition."""
+        return frozenset(self.tree.body)
 
     @cached_property
     def outline(self) -> Outline:

@@ -6,12 +6,16 @@ import ast
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 Located = ast.stmt | ast.expr
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _KERNEL_DECORATORS = frozenset({"jit", "njit", "autotune", "heuristics", "vectorize", "guvectorize"})
+_COMPOUND = frozenset(kind for kind in ast.stmt.__subclasses__() if {"body", "cases"} & set(kind._fields))
+_BRANCHING = _COMPOUND.difference(DEFINITIONS)
+_START, _END = attrgetter("lineno", "col_offset"), attrgetter("end_lineno", "end_col_offset")
 METADATA = ("shape", "size", "dtype", "device", "ndim", "dim")
 _SWITCH = re.compile("in_?place", re.IGNORECASE)
 
@@ -27,13 +31,20 @@ class Position(NamedTuple):
         return self.block[self.place]
 
 
-def blocks(statement: ast.stmt) -> Iterator[list[ast.stmt]]:
+def blocks(statement: ast.stmt) -> list[list[ast.stmt]]:
+    if type(statement) not in _COMPOUND:
+        return []
     if isinstance(statement, ast.Match):
-        yield from (case.body for case in statement.cases)
-    elif hasattr(statement, "body"):
-        yield statement.body
-        yield from (handler.body for handler in getattr(statement, "handlers", ()))
-        yield from filter(None, (getattr(statement, name, None) for name in ("orelse", "finalbody")))
+        return [case.body for case in statement.cases]
+    fields = vars(statement)
+    found = [fields["body"]]
+    for handler in fields.get("handlers", ()):
+        found.append(handler.body)
+    if fields.get("orelse"):
+        found.append(fields["orelse"])
+    if fields.get("finalbody"):
+        found.append(fields["finalbody"])
+    return found
 
 
 def heads(statement: ast.stmt) -> list[ast.AST]:
@@ -42,15 +53,28 @@ def heads(statement: ast.stmt) -> list[ast.AST]:
     return [node for node in children if not isinstance(node, (ast.stmt, ast.ExceptHandler))]
 
 
-def own_statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+def walk(*roots: ast.AST) -> list[ast.AST]:
+    """As `ast.walk` in a third of the time, without the contexts of names."""
+    found = list(roots)
+    for node in found:
+        for field in node._fields:
+            child = getattr(node, field, None)
+            if type(child) is list:
+                found += [each for each in child if isinstance(each, ast.AST)]
+            elif field != "ctx" and isinstance(child, ast.AST):
+                found.append(child)
+    return found
+
+
+def own_statements(body: list[ast.stmt]) -> list[ast.stmt]:
     """The statements of one scope, in order, without those of nested functions and classes."""
-    pending = body[::-1]
+    found, pending = [], body[::-1]
     while pending:
-        statement = pending.pop()
-        yield statement
-        if hasattr(statement, "body") or isinstance(statement, ast.Match):  # noqa: SIM102
-            if not isinstance(statement, DEFINITIONS):
-                pending.extend(reversed([inner for block in blocks(statement) for inner in block]))
+        found.append(statement := pending.pop())
+        if type(statement) in _BRANCHING:
+            for block in reversed(blocks(statement)):
+                pending += block[::-1]
+    return found
 
 
 def start(node: Located) -> tuple[int, int]:
@@ -69,13 +93,15 @@ def positions(body: list[ast.stmt], point: tuple[int, int]) -> list[Position]:
     """The statements around a (line, byte column), outermost first."""
     found: list[Position] = []
     candidates = [body]
-    while block := next((b for b in candidates if b and start(b[0]) <= point < end(b[-1])), None):
-        position = Position(block, bisect_right(block, point, key=start) - 1)
-        if point >= end(position.statement):
-            break
-        found.append(position)
-        candidates = list(blocks(position.statement))
-    return found
+    while True:
+        for block in candidates:
+            place = bisect_right(block, point, key=_START) - 1
+            if place >= 0 and point < _END(block[place]):
+                break
+        else:
+            return found
+        found.append(Position(block, place))
+        candidates = blocks(block[place])
 
 
 def dotted(node: ast.expr) -> str | None:
@@ -103,7 +129,7 @@ def root_name(node: ast.expr) -> str | None:
 
 def loaded_names(node: ast.AST) -> set[str]:
     names = set()
-    for inner in ast.walk(node):
+    for inner in walk(node):
         if isinstance(inner, ast.Name) and isinstance(inner.ctx, ast.Load):
             names.add(inner.id)
         elif isinstance(inner, ast.AugAssign) and isinstance(inner.target, ast.Name):
@@ -113,20 +139,27 @@ def loaded_names(node: ast.AST) -> set[str]:
 
 def uses_value_of(node: ast.AST, place: ast.expr) -> bool:
     """Whether the code mentions that name or attribute for more than its shape, dtype or device."""
-    if isinstance(node, ast.Attribute) and node.attr in METADATA:
-        return False
-    if type(node) is type(place) and ast.unparse(node) == ast.unparse(place):
-        return True
-    return any(uses_value_of(inner, place) for inner in ast.iter_child_nodes(node))
+    nodes = walk(node)
+    same = [each for each in nodes if type(each) is type(place) and _is_spelt_alike(each, place)]
+    asked = [each for each in nodes if type(each) is ast.Attribute and each.attr in METADATA] if same else []
+    return not set(walk(*asked)).issuperset(same)
+
+
+def _is_spelt_alike(a: ast.AST, b: ast.AST) -> bool:
+    if isinstance(a, ast.Name) and isinstance(b, ast.Name):
+        return a.id == b.id
+    return getattr(a, "attr", None) == getattr(b, "attr", None) and ast.unparse(a) == ast.unparse(b)
 
 
 def stored_names(node: ast.AST) -> set[str]:
-    return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)}
+    if type(node) is ast.Name:
+        return set() if isinstance(node.ctx, ast.Load) else {node.id}
+    return {n.id for n in walk(node) if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)}
 
 
 def is_repeatable(node: ast.expr) -> bool:
     """Whether evaluating it twice, or a little later, gives the same thing and has no effect."""
-    for inner in ast.walk(node):
+    for inner in walk(node):
         if isinstance(inner, (ast.NamedExpr, ast.Await, ast.Yield, ast.YieldFrom)):
             return False
         if isinstance(inner, ast.Call) and last_name(inner) not in ("len", "size", "dim", "arange", "slice"):
@@ -151,7 +184,8 @@ def parameters(arguments: ast.arguments) -> list[tuple[ast.arg, ast.expr | None]
 
 
 def decorators(node: ast.AST) -> list[str]:
-    return [last_name(decorator) for decorator in getattr(node, "decorator_list", ())]
+    listed = getattr(node, "decorator_list", None)
+    return list(map(last_name, listed)) if listed else []
 
 
 def brief(node: ast.AST, limit: int = 48) -> str:

@@ -61,7 +61,7 @@ class Place:
 def locate(m: Machine, node: ast.expr) -> Place:
     if isinstance(node, ast.Name):
         put = (lambda value: names.store(m, node.id, value)) if names.can_rebind(m, node.id) else None
-        return Place(node, names.load(m, node.id), put)
+        return Place(node, names.load(m, node), put)
     if not isinstance(node, (ast.Attribute, ast.Subscript)):
         return Place(node, m.evaluate(node))
     owner = locate(m, node.value)
@@ -85,7 +85,7 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name):
         if type(value) is Data and len(value.base.names) < limits.ALIAS_NAMES:
             value.base.names += ((target.id, m.spot(target)),)
-        if m.frame.function is None and m.frame.module.document.kind == "notebook":
+        if m.stack.frame.function is None and m.frame.module.document.kind == "notebook":
             _assign_in_notebook(m, target, value)
         names.store(m, target.id, value)
     elif isinstance(target, ast.Attribute):

@@ -52,43 +52,47 @@ def evaluate_call(m: Machine, node: ast.Call) -> Value:
     if not isinstance(func, ast.Attribute):
         return call(m, m.evaluate(func), _arguments(m, node), node)
     owner = m.evaluate(func.value)
-    if not isinstance(owner, (Data, Choice, Items, Table, Scalar, Const)):
+    if type(owner) is Data:
+        return objects.call(m, owner, func.attr, _arguments(m, node), node)
+    if type(owner) is External or not isinstance(owner, (Choice, Items, Table, Scalar, Const)):
         callee = attribute(m, owner, func.attr, func)
-        if m.mode.constructing and isinstance(callee, External):
-            name = registry.native_name(callee.name)
-            return call(m, callee, _arguments(m, node, partial(registry.behaviour(name).ignores, name)), node)
-        return _call_attribute(m, callee, func.attr, _arguments(m, node), node)
+        if not isinstance(callee, External):
+            return _call_attribute(m, callee, func.attr, _arguments(m, node), node)
+        name = registry.native_name(callee.name) if m.mode.constructing else None
+        ignores = partial(registry.behaviour(name).ignores, name) if name else None
+        return _call_external(m, callee.name, _arguments(m, node, ignores), node)
     arguments = _arguments(m, node)
-    if all(type(option) is Data for option in options(owner)):
-        return objects.call(m, owner, func.attr, arguments, node)
-    if isinstance(owner, Choice) and any(type(option) is Data for option in options(owner)):
-        # `None` and a starting `0` have no such method, so the program does not get here with them.
-        owner = m.join((guard, option) for guard, option in owner.options if not isinstance(option, Const))
-        if all(type(option) is Data for option in options(owner)):
+    if isinstance(owner, Choice):
+        kinds = set(map(type, options(owner)))
+        if Data in kinds and len(kinds) > 1:
+            # `None` and a starting `0` have no such method, so the program does not get here with them.
+            owner = m.join(pair for pair in owner.options if not isinstance(pair[1], Const))
+            kinds = set(map(type, options(owner)))
+        if kinds <= {Data}:
             return objects.call(m, owner, func.attr, arguments, node)
     return m.each(owner, lambda option: _call_method(m, option, func.attr, arguments, node))
 
 
 def _arguments(m: Machine, node: ast.Call, ignores: Callable[[int | str], bool] | None = None) -> Arguments:
-    arguments = Arguments()
+    arguments = Arguments([], {}, {})
+    values, nodes = arguments.values, arguments.nodes
     for expression in node.args:
-        is_starred = isinstance(expression, ast.Starred)
-        if ignores and not is_starred and arguments.more_values is None and ignores(len(arguments.values)):
-            arguments.values.append(Scalar())
-            continue
-        value = m.evaluate(expression.value if isinstance(expression, ast.Starred) else expression)
-        if is_starred or arguments.more_values is not None:
-            _spread(m, arguments, value if is_starred else m.sequence([value]), expression)
+        if type(expression) is ast.Starred:
+            _spread(m, arguments, m.evaluate(expression.value), expression)
+        elif arguments.more_values is not None:
+            _spread(m, arguments, m.sequence([m.evaluate(expression)]), expression)
+        elif ignores and ignores(len(values)):
+            values.append(Scalar())
         else:
-            arguments.nodes[len(arguments.values)] = expression
-            arguments.values.append(value)
+            nodes[len(values)] = expression
+            values.append(m.evaluate(expression))
     for keyword in node.keywords:
         if keyword.arg is None:
             _spread_keywords(m, arguments, m.evaluate(keyword.value), node)
         elif not (ignores and ignores(keyword.arg)):
             is_flag = syntax.is_true(keyword.value) and syntax.is_switch_name(keyword.arg)
             arguments.keywords[keyword.arg] = m.flag(keyword.value) if is_flag else m.evaluate(keyword.value)
-            arguments.nodes[keyword.arg] = keyword.value
+            nodes[keyword.arg] = keyword.value
     return arguments
 
 
@@ -219,12 +223,12 @@ def _call_in_mode(m: Machine, mode: Mode, arguments: Arguments, at: Located) -> 
 
 
 def attribute(m: Machine, owner: Value, name: str, at: Located) -> Value:
-    if isinstance(owner, Instance):
+    if type(owner) is Instance:
         return classes.attribute(m, owner, name, at)
+    if type(owner) is Data:
+        return objects.attribute(m, owner, name, at)
     if isinstance(owner, (External, Namespace)):
         return names.member(m, owner, name)
-    if isinstance(owner, Data):
-        return objects.attribute(m, owner, name, at)
     if isinstance(owner, Choice):
         return m.each(owner.without_none(), lambda option: attribute(m, option, name, at))
     if isinstance(owner, Class):

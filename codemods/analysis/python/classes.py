@@ -29,12 +29,7 @@ def member(m: Machine, owner: Value, found: tuple[Class, ast.stmt], at: Located)
     if isinstance(statement, ast.ClassDef):
         return definition(m, cls.module, statement)
     if isinstance(statement, (ast.Assign, ast.AnnAssign)) and statement.value is not None:
-        is_alias = isinstance(statement.value, ast.Name) and statement.value.id in lineage.definitions(cls)
-        other = (
-            lineage.definitions(cls)[statement.value.id]
-            if isinstance(statement.value, ast.Name) and is_alias
-            else None
-        )
+        other = cls.definitions.get(statement.value.id) if isinstance(statement.value, ast.Name) else None
         if isinstance(other, Definition):
             return member(m, owner, (cls, other), at)
         value = lineage.evaluate_in(m, cls, statement.value)

@@ -101,9 +101,9 @@ def _string_argument(node: ast.expr) -> str:
 
 def where(m: Machine, value: Value, question: Callable[[Value], Guard]) -> Guard:
     """The running paths on which the answer is yes for what the value is there."""
-    value = m.narrow(value)
+    value = m.narrow(value) if isinstance(value, Choice) else value
     if not isinstance(value, Choice):
-        return m.guards.both(m.path, question(value))
+        return m.guards.both(m.paths.running, question(value))
     holds = NEVER
     for guard, option in m.alternatives(value):
         holds = m.guards.either(holds, m.guards.both(guard, question(option)))
@@ -159,6 +159,8 @@ def compare(m: Machine, op: ast.cmpop, left: Value, right: Value) -> Guard:
             ast.Eq() if isinstance(op, ast.NotEq) else ast.Is() if isinstance(op, ast.IsNot) else ast.In()
         )
         return m.guards.without(m.path, compare(m, positive, left, right))
+    if not isinstance(left, Choice) and not isinstance(right, Choice):
+        return m.guards.both(m.paths.running, _compare(m, op, left, right))
     return where(m, left, lambda a: where(m, right, lambda b: _compare(m, op, a, b)))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.index.source_files import FunctionNode
-from autograd_fix.analysis.python import calls, conditions, containers, indexing, names, operators, unresolved
+from autograd_fix.analysis.python import calls, conditions, containers, indexing, operators, unresolved
 from autograd_fix.analysis.python.iteration import iterations, run_loop
 from autograd_fix.analysis.state.frames import Frame
 from autograd_fix.analysis.state.guards import NEVER, Guard
@@ -35,7 +35,7 @@ def branches(
     m: Machine, test: ast.expr, when_true: Callable[[], None], when_false: Callable[[], None], has_else: bool
 ) -> None:
     """Run both arms of a condition. Afterwards the paths that are left of each are running."""
-    frame, path, writes = m.frame, m.path, len(m.tape.writes)
+    frame, path, writes = m.stack.frame, m.paths.running, len(m.tape.writes)
     outer_switch, frame.switch = frame.switch, None
     holds = m.paths.branch(conditions.test(m, test))
     flag, frame.switch = frame.switch, frame.switch or outer_switch
@@ -204,7 +204,6 @@ def _binary(m: Machine, node: ast.BinOp) -> Value:
 
 
 EVALUATORS: dict[type[ast.expr], Callable[[Machine, Any], Value]] = {
-    ast.Name: lambda m, node: names.load(m, node.id),
     ast.Constant: lambda m, node: NONE if node.value is None else Const(node.value),
     ast.Attribute: lambda m, node: calls.attribute(m, m.evaluate(node.value), node.attr, node),
     ast.Subscript: lambda m, node: indexing.item(m, m.evaluate(node.value), m.evaluate(node.slice), node),

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator
-from enum import Enum
 
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index.enums import Enum
 from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.python import lineage, names
 from autograd_fix.analysis.state.machine import Machine

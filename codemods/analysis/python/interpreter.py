@@ -23,6 +23,8 @@ class Interpreter(Machine):
         self._credited: set[ast.stmt] = set()
 
     def evaluate(self, node: ast.expr) -> Value:
+        if type(node) is ast.Name:
+            return names.load(self, node)
         evaluator = EVALUATORS.get(type(node))
         return self.lost() if evaluator is None else evaluator(self, node)
 

@@ -241,7 +241,7 @@ def _unpack(m: Machine, value: Value, count: int, node: Located) -> list[Value]:
     if isinstance(value, Items):
         if not value.entries and value.rest is not None:
             return unpack(m, value.rest, count, node)
-        present = [(guard, item) for guard, item in value.entries if m.guards.both(guard, m.path)]
+        present = [(guard, item) for guard, item in value.entries if m.guards.meet(guard, m.path)]
         if value.rest is None and len(present) == count:
             return [item for _, item in present]
         if value.exact and value.rest is None:

@@ -42,7 +42,7 @@ def ancestors(m: Machine, cls: Class) -> list[Class]:
         if not is_known and (
             is_named_so
             or any(
-                not definitions(each).keys().isdisjoint({"forward", *registry.TRAINING_METHODS})
+                not each.definitions.keys().isdisjoint({"forward", *registry.TRAINING_METHODS})
                 for each in cls.lineage
             )
         ):
@@ -50,19 +50,15 @@ def ancestors(m: Machine, cls: Class) -> list[Class]:
     return cls.lineage
 
 
-def definitions(cls: Class) -> dict[str, ast.stmt]:
-    return cls.module.members(cls.node).definitions
-
-
 def evaluate_in(m: Machine, cls: Class, node: ast.expr) -> Value:
     return m.evaluate_in(cls.closure or m.stack.module_frame(cls.module), node)
 
 
 def find(m: Machine, cls: Class, name: str, after: Class | None = None) -> tuple[Class, ast.stmt] | None:
-    order = ancestors(m, cls)
+    order = cls.lineage or ancestors(m, cls)
     for each in order[order.index(after) + 1 :] if after in order else order:
-        if name in definitions(each):
-            return each, definitions(each)[name]
+        if name in each.definitions:
+            return each, each.definitions[name]
     return None
 
 
@@ -80,5 +76,5 @@ def method(m: Machine, cls: Class | None, name: str) -> Function | None:
 
 
 def methods(m: Machine, cls: Class) -> Iterator[Function]:
-    names = dict.fromkeys(name for each in ancestors(m, cls) for name in definitions(each))
+    names = dict.fromkeys(name for each in ancestors(m, cls) for name in each.definitions)
     return filter(None, (method(m, cls, name) for name in names))

@@ -15,6 +15,7 @@ from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import make_state
 from autograd_fix.analysis.state.tensors import Origin
 from autograd_fix.analysis.state.values import (
+    Choice,
     Class,
     Const,
     External,
@@ -31,14 +32,15 @@ from autograd_fix.analysis.state.values import (
 _WITHOUT_IMPORT = {"torch": "torch", "nn": "torch.nn", "F": "torch.nn.functional", "np": "numpy"}
 
 
-def load(m: Machine, name: str) -> Value:
-    frame: Frame | None = m.frame
-    while frame is not None:
-        value = frame.variables.get(name)
-        if value is not None:
-            return m.narrow(value)
+def load(m: Machine, node: ast.Name) -> Value:
+    name, frame = node.id, m.stack.frame
+    value = frame.variables.get(name)
+    while value is None and frame.closure is not None:
         frame = frame.closure
-    return m.narrow(global_value(m, m.frame.module, name) or _undefined(m, name))
+        value = frame.variables.get(name)
+    if value is None:
+        value = global_value(m, m.stack.frame.module, name) or _undefined(m, name)
+    return m.narrow(value) if isinstance(value, Choice) else value
 
 
 def owner_of(m: Machine, name: str) -> Frame:
@@ -53,10 +55,11 @@ def owner_of(m: Machine, name: str) -> Frame:
 
 
 def store(m: Machine, name: str, value: Value) -> None:
-    frame = m.frame
-    if frame.outer_names or frame.global_names:
+    frame = m.stack.frame
+    if frame.outer_names:
         frame = owner_of(m, name)
-    frame.variables[name] = m.overlay(frame.variables.get(name), value, frame.live)
+    old = frame.variables.get(name)
+    frame.variables[name] = value if old is None else m.overlay(old, value, frame.live)
 
 
 def can_rebind(m: Machine, name: str) -> bool:
@@ -103,13 +106,13 @@ def _evaluate_global(m: Machine, frame: Frame, name: str) -> Value | None:
         return _from_star_imports(m, module, name)
     imports = [s for s in statements if isinstance(s, (ast.Import, ast.ImportFrom))]
     last = statements[-1]
-    if isinstance(last, (Definition, ast.ClassDef)) and not (imports and last not in module.tree.body):
+    if isinstance(last, (Definition, ast.ClassDef)) and not (imports and last not in module.outermost):
         return definition(m, module, last)
-    is_fallback = last not in module.tree.body and not any(
+    is_fallback = last not in module.outermost and not any(
         name in module.names_in(each) for each in statements if isinstance(each, ast.Assign)
     )
     if imports and (last in imports or is_fallback):
-        statement = imports[-1] if last in module.tree.body else imports[0]
+        statement = imports[-1] if last in module.outermost else imports[0]
         return dict(imported(m, module, statement, name))[name]
     first = statements[0]
     if not isinstance(first, (ast.Assign, ast.AnnAssign)) or first.value is None:

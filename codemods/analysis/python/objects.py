@@ -86,12 +86,12 @@ def set_attribute(m: Machine, data: Data, name: str, value: Value, at: Located) 
 
 def call(m: Machine, receiver: Value, name: str, arguments: Arguments, at: Located) -> Value:
     """`receiver` is a `Data`, or a choice between several."""
-    alternatives = [data for _, data in m.tensors(receiver)]
+    alternatives = [receiver] if type(receiver) is Data else [data for _, data in m.tensors(receiver)]
     expression = at.func.value if isinstance(at, ast.Call) and isinstance(at.func, ast.Attribute) else None
-    is_own = any(
+    is_known = name in registry.METHODS and not any(
         data.attributes and not isinstance(data.attributes.get(name, data), Data) for data in alternatives
     )
-    for handler in () if is_own else registry.METHODS.get(name, ()):
+    for handler in registry.METHODS[name] if is_known else ():
         if (result := handler(m, receiver, arguments, at)) is not None:
             return result
     op = facts.op(f"Tensor.{name}")
@@ -123,11 +123,17 @@ def _takes_op(m: Machine, data: Data, name: str, op: facts.Op, arguments: Argume
             return False
         if any(op.position(keyword) is None for keyword in arguments.keywords):
             return False
+    if (
+        data.node is not None
+        or name in MOVES
+        or op.variadic
+        or name.startswith("add")
+        or not arguments.values
+    ):
+        return True
     # `model.norm(x)` passes a tensor where the tensor's `norm` takes a number.
     takes = {position for form in op.forms for position in form.tensors}
     is_object = data.kind is Kind.UNKNOWN and (data.in_module or data.storage.origin is Origin.STATE)
-    if name in MOVES or op.variadic or name.startswith("add") or data.node is not None:
-        return True
     others = (
         other
         for at, value in enumerate(arguments.values, 1)

@@ -50,7 +50,7 @@ def binary(m: Machine, op: ast.operator, arguments: Arguments, at: Located) -> V
     left, right = arguments.values
     if isinstance(left, (Const, Scalar)) and isinstance(right, (Const, Scalar)):
         return _fold(m, op, left, right)
-    kinds = {type(option) for option in (*options(left), *options(right))}
+    kinds = set(map(type, (*options(left), *options(right))))
     if Items in kinds or Table in kinds:
         return m.each(left, lambda a: m.each(right, lambda b: _combine(m, op, a, b, at)))
     if Instance in kinds:
@@ -148,15 +148,15 @@ def on_tensors(m: Machine, name: str, arguments: Arguments, at: Located) -> Valu
 
 def inherit_kind(m: Machine, result: Data, operands: list[Value]) -> None:
     found = [pair for value in operands for pair in m.tensors(value)]
-    kinds = {data.kind for _, data in found}
+    kinds = {data.base.kind for _, data in found}
     base = result.base
     if Kind.TENSOR in kinds:
         tensor_when = NEVER
         for guard, data in found:
-            if data.kind is Kind.TENSOR:
+            if data.base.kind is Kind.TENSOR and tensor_when != m.paths.running:
                 tensor_when = m.guards.either(tensor_when, m.guards.both(guard, data.base.tensor_when))
         base.kind = Kind.TENSOR
-        if tensor_when != m.path:
+        if tensor_when != m.paths.running:
             base.tensor_when = tensor_when
         return
     base.kind = next(

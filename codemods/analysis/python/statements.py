@@ -57,11 +57,11 @@ def _assign(m: Machine, statement: ast.Assign | ast.AnnAssign) -> None:
         return
     targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
     since = m.tape.tick()
-    is_flag = syntax.is_true(statement.value) and len(targets) == 1 and _is_flag_key(targets[0])
+    is_flag = _is_flag_key(targets[0]) and len(targets) == 1 and syntax.is_true(statement.value)
     value = m.flag(statement.value) if is_flag else m.evaluate(statement.value)
-    m.frame.value_times = since, m.tape.tick()
+    m.stack.frame.value_times = since, m.tape.tick()
     for target in targets:
-        m.assign(target, value)
+        assignments.assign(m, target, value)
 
 
 def _is_flag_key(target: ast.expr) -> bool:
@@ -70,7 +70,7 @@ def _is_flag_key(target: ast.expr) -> bool:
 
 def _if(m: Machine, statement: ast.If) -> None:
     is_check = len(statement.body) == 1 and isinstance(statement.body[0], ast.Raise) and not statement.orelse
-    path, live = m.path, m.frame.live
+    path, live = m.paths.running, m.stack.frame.live
     arms = partial(m.execute, statement.body), partial(m.execute, statement.orelse)
     branches(m, statement.test, *arms, has_else=bool(statement.orelse))
     if is_check and m.path and m.frame.raised is None:

@@ -129,7 +129,7 @@ def _read_before_assigned(loop: ast.For | ast.AsyncFor | ast.While) -> set[str]:
 
     def scan(block: list[ast.stmt], assigned: set[str]) -> None:
         for statement in block:
-            inner = list(syntax.blocks(statement))
+            inner = syntax.blocks(statement)
             parts = syntax.heads(statement) if inner else [statement]
             found.update(name for part in parts for name in syntax.loaded_names(part) - assigned)
             own = {name for part in parts for name in syntax.stored_names(part)}

@@ -97,7 +97,7 @@ def _at_its_place(fault: Fault) -> Fault:
     ):
         frame = next(spot.frame for spot in write.spot.chain())
         if frame.module is write.flag.module:
-            fault.spot = fault.spot._replace(node=write.flag.node)
+            fault.spot = replace(fault.spot, node=write.flag.node)
     return fault
 
 

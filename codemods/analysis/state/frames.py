@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard
@@ -54,7 +54,8 @@ class Frame:
         self.returns: list[tuple[Guard, Value]] = []
 
 
-class Spot(NamedTuple):
+@dataclass(slots=True, unsafe_hash=True)
+class Spot:
     frame: Frame
     node: Located
 

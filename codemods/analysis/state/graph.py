@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterable
 
 from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.state.frames import Spot
 from autograd_fix.analysis.state.guards import Guard
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.tape import Node, Save, Tensors
@@ -16,8 +17,8 @@ from autograd_fix.analysis.state.values import Instance
 def level_of(tensors: Iterable[tuple[Guard, Data]]) -> Grad:
     level = Grad.NO
     for _, data in tensors:
-        if data.level > level:
-            level = data.level
+        if (own := data.level) > level:
+            level = own
     return level
 
 
@@ -25,15 +26,20 @@ def record(m: Machine, inputs: Tensors, node: Located, at_least: Grad = Grad.NO)
     """The graph's node for an op on these inputs, if autograd would make one."""
     if not m.mode.recording:
         return None
-    level = max(level_of(inputs), at_least)
+    level, has_outside_input = at_least, False
+    parents: list[tuple[Guard, Node]] = []
+    for guard, data in inputs:
+        if own := data.level:
+            level = own if own > level else level
+            nodes = data.nodes
+            for parent in nodes:
+                parents.append((guard, parent))
+            has_outside_input = has_outside_input or (not nodes and _is_from_outside(data))
     if not level:
         return None
-    parents = [(guard, parent) for guard, data in inputs if data.level for parent in data.nodes]
-    made = Node(m.tape.tick(), m.spot(node), m.path, level, parents)
-    if m.plan.trains:
-        made.has_outside_input = any(
-            data.level and not data.nodes and _is_from_outside(data) for _, data in inputs
-        )
+    made = Node(m.tape.tick(), Spot(m.stack.frame, node), m.paths.running, level, parents)
+    if has_outside_input and m.plan.trains:
+        made.has_outside_input = True
     return made
 
 
@@ -44,22 +50,25 @@ def output(m: Machine, node: Node | None, kind: Kind = Kind.TENSOR) -> Data:
 
 
 def save(node: Node, guard: Guard, data: Data, op: str, level: Grad, expression: ast.expr | None) -> Save:
-    saved = Save(node, data, op, guard, level, expression=expression)
-    node.saves = (*node.saves, saved)
-    base = data.base
+    data.base.fresh, data.base.last_write = False, None
+    return _attached(Save(node, data, op, guard, level, expression))
+
+
+def _attached(saved: Save) -> Save:
+    saved.node.saves += (saved,)
+    base = saved.data.base
     if base.saves is None:
-        base.saves = []
-    base.saves.append(saved)
-    base.fresh, base.last_write = False, None
+        base.saves = [saved]
+    else:
+        base.saves.append(saved)
     return saved
 
 
 def presume_save(node: Node, guard: Guard, data: Data, level: Grad, expression: ast.expr | None) -> Save:
     """A callable out of sight may have saved it. That bears on faults alone, and not on what is ours."""
-    before = data.base.fresh, data.base.last_write
-    saved = save(node, guard, data, "the model", level, expression)
-    saved.presumed, (data.base.fresh, data.base.last_write) = True, before
-    return saved
+    saved = Save(node, data, "the model", guard, level, expression)
+    saved.presumed = True
+    return _attached(saved)
 
 
 def make_leaf(m: Machine, data: Data, node: Located, level: Grad = Grad.YES) -> Data:

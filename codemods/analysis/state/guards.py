@@ -46,6 +46,7 @@ class Guards:
         self._decisions = [0]
         self._interned: dict[tuple[int, Guard, Guard], Guard] = {}
         self._conjunctions: dict[int, Guard] = {}
+        self._meeting: set[int] = set()
         self._settled: dict[tuple[Guard, int], Guard] = {}
 
     def is_intricate(self, a: Guard, beside: Guard = NEVER) -> bool:
@@ -75,8 +76,8 @@ class Guards:
             return b if a else NEVER
         if a ^ b == 1:
             return NEVER
-        key = a << 30 | b
-        known = self._conjunctions.get(key)
+        key, conjunctions = a << 30 | b, self._conjunctions
+        known = conjunctions.get(key)
         if known is None:
             top, a_low, a_high = self._nodes[a]
             b_top, b_low, b_high = self._nodes[b]
@@ -95,10 +96,46 @@ class Guards:
                 if a_high == ALWAYS
                 else a_high and (a_high if b_high == ALWAYS else b_high and self.both(a_high, b_high))
             )
-            known = self._conjunctions[key] = low if low == high else self._node(top, low, high)
-            if not len(self._conjunctions) % _BATCH:
+            if low == high:
+                known = low
+            elif low == a_low and high == a_high:
+                known = a
+            elif low == b_low and high == b_high:
+                known = b
+            else:
+                known = self._node(top, low, high)
+            conjunctions[key] = known
+            if not len(conjunctions) % _BATCH:
                 self._budget.spend(_BATCH * limits.CONDITION_WORK)
         return known
+
+    def meet(self, a: Guard, b: Guard) -> bool:
+        """Whether some path has both. It stops at the first such path, and builds nothing."""
+        if a > b:
+            a, b = b, a
+        if a <= ALWAYS or a == b:
+            return a != NEVER
+        if a ^ b == 1:
+            return False
+        key = a << 30 | b
+        known = self._conjunctions.get(key)
+        if known is not None:
+            return known != NEVER
+        if key in self._meeting:
+            return True
+        top, a_low, a_high = self._nodes[a]
+        b_top, b_low, b_high = self._nodes[b]
+        if top > b_top:
+            b_low = b_high = b
+        elif b_top > top:
+            a_low = a_high = a
+        if (a_high and b_high and self.meet(a_high, b_high)) or (a_low and b_low and self.meet(a_low, b_low)):
+            self._meeting.add(key)
+            return True
+        self._conjunctions[key] = NEVER
+        if not len(self._conjunctions) % _BATCH:
+            self._budget.spend(_BATCH * limits.CONDITION_WORK)
+        return False
 
     def negate(self, a: Guard) -> Guard:
         return a ^ 1
@@ -120,7 +157,7 @@ class Guards:
         return self.both(a, b ^ 1)
 
     def implies(self, a: Guard, b: Guard) -> bool:
-        return a == b or not self.both(a, b ^ 1)
+        return a == b or b == ALWAYS or not self.meet(a, b ^ 1)
 
     def jointly(self, a: Guard, b: Guard) -> Guard:
         """`both` for what proves an error.
@@ -130,6 +167,10 @@ class Guards:
         meeting = self.both(a, b)
         is_widened = self._marks[a >> 1] & self._marks[b >> 1] & _WIDENED
         return NEVER if is_widened and meeting not in (a, b) else meeting
+
+    def forget(self) -> None:
+        """The run is over. Its guards outlive it only as numbers, and these tables are most of its memory."""
+        vars(self).clear()
 
     def regardless_of(self, a: Guard, kinds: int) -> Guard:
         """The paths that satisfy `a` however the decisions of these kinds fall."""

@@ -17,10 +17,10 @@ import ast
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
 from functools import partial
 
 from autograd_fix.analysis import limits
+from autograd_fix.analysis.index.enums import Enum
 from autograd_fix.analysis.index.program import Program
 from autograd_fix.analysis.index.source_files import Module, Unit
 from autograd_fix.analysis.index.syntax import Located
@@ -167,10 +167,10 @@ class Machine(ABC):
 
     def call_key(self, node: Located) -> int:
         """Identifies a call by the chain of calls that led to it, the same in every run of one root."""
-        return hash((self.frame.key, id(node)))
+        return hash((self.stack.frame.key, id(node)))
 
     def spot(self, node: Located) -> Spot:
-        return Spot(self.frame, node)
+        return Spot(self.stack.frame, node)
 
     def fresh(
         self, kind: Kind = Kind.UNKNOWN, grad: Grad = Grad.MAYBE, origin: Origin = Origin.LOCAL
@@ -186,10 +186,10 @@ class Machine(ABC):
         return self.fresh(origin=Origin.LOST)
 
     def sequence(self, values: Iterable[Value], type_name: str = "list") -> Items:
-        items = Items(self.path, type_name)
+        items = Items(self.paths.running, type_name)
         items.since = self.tape.tick()
         for value in values:
-            items.add(self.path, value)
+            items.add(self.paths.running, value)
         return items
 
     def table(self, entries: dict[str, Value]) -> Table:
@@ -229,17 +229,21 @@ class Machine(ABC):
 
     def tensors(self, value: Value) -> list[tuple[Guard, Data]]:
         if type(value) is Data:
-            return [(self.path, value)]
+            return [(self.paths.running, value)]
+        if not isinstance(value, Choice):
+            return []
         return [(guard, option) for guard, option in self.alternatives(value) if type(option) is Data]
 
     def narrow(self, value: Value) -> Value:
         """Without the alternatives of the paths that are not running."""
         path = self.paths.running
         while type(value) is Overlay and value.joined is None:
-            shared = self.guards.both(path, value.guard)
-            if shared and shared != path:
+            if self.guards.implies(path, value.guard):
+                value = value.new if path else value.old
+            elif self.guards.meet(path, value.guard):
                 break
-            value = value.new if shared else value.old
+            else:
+                value = value.old
         if not isinstance(value, Choice):
             return value
         left = self.alternatives(value)
@@ -252,15 +256,15 @@ class Machine(ABC):
         if not isinstance(value, Choice):
             return action(value)
         return self.join(
-            [(self.path, action(option)) for option in self.paths.visit(self.alternatives(value))]
+            [(self.paths.running, action(option)) for option in self.paths.visit(self.alternatives(value))]
         )
 
     def join(self, options: Iterable[tuple[Guard, Value]]) -> Value:
         merged: dict[object, tuple[Guard, Value]] = {}
         for guard, value in options:
             for inner, option in value.options if isinstance(value, Choice) else ((ALWAYS, value),):
-                if when := self.guards.both(guard, inner):
-                    key = _identity(option)
+                if when := guard if inner == ALWAYS else self.guards.both(guard, inner):
+                    key = option if type(option) is Data else _identity(option)
                     if key in merged:
                         before, other = merged[key]
                         when = self.guards.either(before, when)
@@ -273,8 +277,9 @@ class Machine(ABC):
             found = shorten(self, found)
         if len(found) < 2:
             return found[0][1] if found else Scalar()
-        if any(self.guards.is_intricate(guard, self.path) for guard, _ in found):
-            found = widen(self, found)
+        for guard, _ in found:
+            if self.guards.is_intricate(guard, self.paths.running):
+                return Choice(widen(self, found))
         return Choice(found)
 
     def overlay(self, old: Value | None, new: Value, live: Guard) -> Value:

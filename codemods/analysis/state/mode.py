@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, TypedDict
 
-from autograd_fix.analysis.state.values import Mode, Value, options
+from autograd_fix.analysis.state.values import UNCHANGED, Mode, Value, options
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -42,6 +42,8 @@ class RunMode:
 
     def enter(self, manager: Value) -> None:
         """Do as a context manager such as `no_grad()` does, until the scope ends."""
+        if manager is UNCHANGED:
+            return
         found = [option if isinstance(option, Mode) else Mode() for option in options(manager)]
         if all(mode.grad is False for mode in found):
             self.recording = False

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 NOT_FOLLOWED = "it passes through code that could not be followed"
 
 
+_PLAIN = frozenset({Const, Scalar})
 _WITHOUT_PARTS = (Const, Scalar, External, Class)
 
 
@@ -43,7 +44,9 @@ def read(m: Machine, guard: Guard, data: Data, node: Located | None, only_shape:
     storage = data.storage
     if not only_shape:
         if storage.origin is not Origin.STATE:
-            storage.reads = (*storage.reads[-limits.RECENT_READS :], m.tape.tick())
+            tape = m.tape
+            tape.clock = now = tape.clock + 1
+            storage.reads = (*storage.reads[-limits.RECENT_READS :], now) if storage.reads else (now,)
         if data.produced_by is not None:
             data.produced_by.result_used = True
     writes = storage.unobserved
@@ -59,7 +62,7 @@ def read(m: Machine, guard: Guard, data: Data, node: Located | None, only_shape:
         if (
             (write.reshapes or not only_shape)
             and data.overlaps(write.target)
-            and m.guards.both(guard, write.guard)
+            and m.guards.meet(guard, write.guard)
         ):
             del writes[index]
             if write.shadow_of is not None:
@@ -76,37 +79,42 @@ def inside(
     pending = [(path, value) for value in values]
     found: list[tuple[Guard, Value]] = []
     seen: dict[Value, Guard] = {}
-    visits = 0
+    visits = len(pending)
     while pending:
-        guard, value = pending.pop()
-        visits += 1
-        kind = type(value)
-        if kind is Const or kind is Scalar or not guard:
+        guard, value = pair = pending.pop()
+        if type(value) in _PLAIN or not guard:
             continue
-        if kind is Instance and not (with_state or value.holds_data or (with_watched and value.watched)):
-            assert isinstance(value, Instance)
-            if value.is_module:
-                continue
+        if (
+            type(value) is Instance
+            and not (with_state or value.holds_data or (with_watched and value.watched))
+            and value.is_module
+        ):
+            continue
         if before := seen.get(value):
             if guards.implies(guard, before):
                 continue
-            guard = guards.at_least(guard, before)
+            guard, _ = pair = guards.at_least(guard, before), value
         seen[value] = guard
-        if isinstance(value, Data):
-            found.append((guard, value))
+        if type(value) is Data:
+            found.append(pair)
             if not value.attributes:
                 continue
         elif isinstance(value, (Choice, Items)):
             for when, part in value.entries if isinstance(value, Items) else value.options:
-                if type(part) is not Const and type(part) is not Scalar:
+                if type(part) not in _PLAIN:
+                    visits += 1
                     # Paths matter only for what can be rewritten.
-                    pending.append((guards.both(guard, when) if part.holds_data else guard, part))
+                    is_narrower = when != guard and part.holds_data
+                    pending.append((guards.both(guard, when) if is_narrower else guard, part))
             if not isinstance(value, Items):
                 continue
-            found.append((guard, value))
+            found.append(pair)
         else:
-            found.append((guard, value))
-        pending += [(guard, part) for part in _parts(value)]
+            found.append(pair)
+        for part in _parts(value):
+            visits += 1
+            if type(part) not in _PLAIN:
+                pending.append((guard, part))
     m.budget.spend(limits.VISIT_WORK * visits)
     return found
 
@@ -142,7 +150,7 @@ def tensors_inside(m: Machine, values: Iterable[Value]) -> list[tuple[Guard, Dat
     others = []
     for value in values:
         if type(value) is Data and value.attributes is None:
-            found.append((m.path, value))
+            found.append((m.paths.running, value))
         elif not isinstance(value, _WITHOUT_PARTS):
             others.append(value)
     if others:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import heapq
 from dataclasses import dataclass, field
-from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple
 
 from autograd_fix.analysis import limits
+from autograd_fix.analysis.index.enums import Enum
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state.budget import Budget
 from autograd_fix.analysis.state.frames import Loop, Spot
@@ -41,29 +41,30 @@ class Node:
         self.time, self.spot, self.guard, self.level, self.parents = time, spot, guard, level, parents
 
 
-@dataclass(eq=False)
 class Save:
-    node: Node
-    data: Data
-    op: str
-    intact: Guard
-    """The paths on which it was saved and has not been written since."""
-    level: Grad
-    """How surely the operand that causes the save needs gradient."""
-    is_result: bool = False
-    expression: ast.expr | None = None
-    """What to clone so that no write reaches it: the operand, or the call if it is the result."""
-    is_own: bool = False
+    is_result = False
+    is_own = False
     """It is the very operand that needs gradient, or the result."""
-    by_function: bool = False
-    on_gpu: bool = False
-    presumed: bool = False
+    by_function = False
+    on_gpu = False
+    presumed = False
     """The callable is out of sight, and only presumably saves it."""
-    is_deferred: bool = False
+    is_deferred = False
     """The call was deferred, so a clash is only a reason to follow it."""
     unfollowed: tuple[int, ...] = ()
     """The deferred calls that made the operand which causes the save. They may show it to be a number."""
-    overwritten: list[tuple[Guard, Write]] = field(default_factory=list)
+    overwritten: tuple[tuple[Guard, Write], ...] = ()
+
+    def __init__(
+        self, node: Node, data: Data, op: str, intact: Guard, level: Grad, expression: ast.expr | None
+    ) -> None:
+        self.node, self.data, self.op = node, data, op
+        self.intact = intact
+        """The paths on which it was saved and has not been written since."""
+        self.level = level
+        """How surely the operand that causes the save needs gradient."""
+        self.expression = expression
+        """What to clone so that no write reaches it: the operand, or the call if it is the result."""
 
 
 class How(Enum):
@@ -162,7 +163,7 @@ class Write:
 
     def copy(self) -> Write:
         other = Write.__new__(Write)
-        other.__dict__.update(self.__dict__)
+        other.__dict__ = self.__dict__.copy()
         return other
 
 
@@ -245,7 +246,7 @@ class Tape:
             if clash := guards.jointly(save.intact, write.guard):
                 if not save.overwritten:
                     self.overwritten.append(save)
-                save.overwritten.append((clash, write))
+                save.overwritten += ((clash, write),)
                 write.has_spoilt = True
                 self.spoiling[write.spot.node] = guards.at_most(
                     self.spoiling.get(write.spot.node, NEVER), clash

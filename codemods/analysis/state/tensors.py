@@ -7,9 +7,9 @@ a rewrite is safe. A `Base` holds what *does* share a version counter, and decid
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import Enum, IntEnum
 from typing import TYPE_CHECKING
 
+from autograd_fix.analysis.index.enums import Enum, IntEnum
 from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard
 from autograd_fix.analysis.state.values import Flag, Instance, Value
 
@@ -235,7 +235,7 @@ class Data(Value):
     def twin(self) -> Data:
         """Another reference to the same thing."""
         other = Data.__new__(Data)
-        other.__dict__.update(self.__dict__)
+        other.__dict__ = self.__dict__.copy()
         return other
 
     def overlaps(self, other: Data) -> bool:

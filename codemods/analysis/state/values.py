@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -111,12 +111,14 @@ class Holder(Value):
         self.born = born
 
     def adopt(self, value: Value) -> None:
+        if type(value) is Const or type(value) is Scalar:
+            return
         for option in options(value):
             if isinstance(option, Holder) and self not in option.owners[-4:]:
                 option.owners += (self,)
             if option.watched:
                 self._mark("watched")
-            if option.holds_data:
+            if not self.holds_data and option.holds_data:
                 self._mark("holds_data")
 
     def _mark(self, quality: str) -> None:
@@ -142,8 +144,7 @@ class Items(Holder):
     """When it was made: a loop that began earlier does not repeat what is added to it."""
 
     def __init__(self, born: Guard, type_name: str) -> None:
-        super().__init__(born)
-        self.type_name = type_name
+        self.born, self.type_name = born, type_name
         self.entries: list[tuple[Guard, Value]] = []
 
     def add(self, guard: Guard, value: Value) -> None:
@@ -169,7 +170,7 @@ class Table(Holder):
         self.adopt(value)
 
 
-@dataclass
+@dataclass(slots=True)
 class Arguments:
     values: list[Value] = field(default_factory=list)
     keywords: dict[str, Value] = field(default_factory=dict)
@@ -179,14 +180,20 @@ class Arguments:
     more_keywords: Value | None = None
 
     def everything(self) -> list[Value]:
-        extra = [more for more in (self.more_values, self.more_keywords) if more is not None]
-        return [*self.values, *self.keywords.values(), *extra]
+        found = [*self.values, *self.keywords.values()]
+        if self.more_values is not None:
+            found.append(self.more_values)
+        if self.more_keywords is not None:
+            found.append(self.more_keywords)
+        return found
 
     def get(self, position: int, name: str = "") -> Value | None:
         return self.values[position] if position < len(self.values) else self.keywords.get(name)
 
     def after(self, first: Value, node: ast.expr | None = None) -> Arguments:
-        nodes = {key + 1 if isinstance(key, int) else key: at for key, at in self.nodes.items()}
+        nodes: dict[int | str, ast.expr] = {}
+        for key, at in self.nodes.items():
+            nodes[key + 1 if isinstance(key, int) else key] = at
         if node is not None:
             nodes[0] = node
         return Arguments([first, *self.values], self.keywords, nodes, self.more_values, self.more_keywords)
@@ -218,6 +225,7 @@ class Class(Value):
 
     def __init__(self, node: ast.ClassDef, module: Module, closure: Frame | None) -> None:
         self.node, self.module, self.closure = node, module, closure
+        self.definitions = module.members(node).definitions
 
 
 class Instance(Holder):
@@ -249,20 +257,23 @@ class Instance(Holder):
         super().__init__(born)
         self.cls = cls
         self.native = native
+        self.is_module = native is not None and native.startswith("nn.")
         self.attributes: dict[str, Value] = {}
 
-    @property
-    def is_module(self) -> bool:
-        return self.native is not None and self.native.startswith("nn.")
-
-    def held(self) -> Iterator[Value]:
+    def held(self) -> list[Value]:
         """Its attributes, its children and what its constructor is still to get, in any alternative."""
         values = [*self.attributes.values(), *(self.pending[0].everything() if self.pending else ())]
         if isinstance(self.children, Table):
             values += self.children.entries.values()
         elif self.children is not None:
             values += (value for _, value in self.children.entries)
-        return (option for value in values for option in options(value))
+        found: list[Value] = []
+        for value in values:
+            if isinstance(value, Choice):
+                found += options(value)
+            else:
+                found.append(value)
+        return found
 
     def put(self, name: str, value: Value) -> None:
         self.attributes[name] = value
@@ -323,6 +334,9 @@ class Mode(Value):
         self.grad, self.autocast, self.tolerates_writes = grad, autocast, tolerates_writes
         self.is_sure = is_sure
         """Whether autocast is on whatever the settings are."""
+
+
+UNCHANGED = Mode()
 
 
 def options(value: Value) -> list[Value]:

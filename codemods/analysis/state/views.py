@@ -63,7 +63,7 @@ def iterated(m: Machine, data: Data, split: object, index: int, node: Located) -
     if data.is_pieces:
         other = view(data)
         other.is_pieces, split = False, data if split is data.base else split
-    elif data.kind is Kind.TENSOR and m.guards.both(m.path, data.base.tensor_when):
+    elif data.kind is Kind.TENSOR and m.guards.meet(m.path, data.base.tensor_when):
         other = restricted(m, data, "iteration", node)
     elif data.kind is Kind.ARRAY:
         other = view(data)

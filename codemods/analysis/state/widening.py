@@ -114,7 +114,7 @@ def _renewed(m: Machine, guard: Guard, value: Value) -> Value:
     if not isinstance(value, Data) or not value.storage.unobserved:
         return value
     missed = [write for write in value.storage.unobserved if write.time > value.born]
-    if not missed or any(m.guards.both(guard, write.guard) for write in missed):
+    if not missed or any(m.guards.meet(guard, write.guard) for write in missed):
         return value
     renewed = value.twin()
     renewed.born = m.tape.tick()
