@@ -6,6 +6,7 @@ import gc
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 _RECURSION_LIMIT = 20_000
@@ -23,6 +24,7 @@ def on_deep_stack(work: Callable[[], T]) -> T:
     limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
     gc.disable()
+    work = partial(_call_with_room, work)
     try:
         return (
             _on_this_thread(work)
@@ -33,6 +35,15 @@ def on_deep_stack(work: Callable[[], T]) -> T:
         if was_collecting:
             gc.enable()
         sys.setrecursionlimit(limit)
+
+
+def _call_with_room(work: Callable[[], T]) -> T:
+    return work()
+
+
+# Python maps and unmaps a chunk of 16 kB whenever a call crosses the end of one, which costs the analysis 3%.
+# A frame this large gets a chunk of twice its size, and the calls under it have the other half.
+_call_with_room.__code__ = _call_with_room.__code__.replace(co_stacksize=1 << 16)
 
 
 def _on_this_thread(work: Callable[[], T]) -> T:

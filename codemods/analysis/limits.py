@@ -22,6 +22,8 @@ TRAINING_BUDGET = 15_000
 """For training code, whose helpers are followed and whose models are not."""
 MODELS_BUDGET = 40_000
 """For training code with its models, which are followed only to settle a suspicion or for a hook."""
+BUILDING_BUDGET = 20_000
+"""For the models that a trainer's constructor builds, to the same end."""
 OVERDRAFT = 15_000
 """Work that cannot be put off may overrun a budget by this much. Then the run stops."""
 CALLERS_BUDGET = 25_000

@@ -13,6 +13,7 @@ from autograd_fix.analysis import limits
 
 _young = 0
 _old = 0
+_left = 0
 
 
 def note_work(work: int) -> None:
@@ -26,11 +27,12 @@ def note_work(work: int) -> None:
 @contextlib.contextmanager
 def between_files() -> Iterator[None]:
     """No run is alive here, so all their garbage goes. The tree that the block parses is never visited."""
-    global _young
+    global _young, _left
     is_ours = gc.get_threshold()[0] == 0  # as the command sets it
     if is_ours:
-        _young = 0
-        gc.collect(1)
+        _left, _young = _left + _young, 0
+        if _left > limits.UNCOLLECTED_WORK:  # most projects are done before their garbage matters
+            gc.collect(1)
     yield
     if is_ours:
         gc.freeze()

@@ -14,6 +14,7 @@ from autograd_fix.analysis.index.source_files import Definition, Unit
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.libraries import torch_parameters
 from autograd_fix.analysis.python import classes, functions, lineage, names, registry
+from autograd_fix.analysis.state.budget import BudgetExhaustedError
 from autograd_fix.analysis.state.faults import Doubt
 from autograd_fix.analysis.state.guards import ALWAYS
 from autograd_fix.analysis.state.machine import Machine
@@ -119,14 +120,16 @@ def _run_method(m: Machine, cls: Class, function: Function, found: Exposure) -> 
 
 def _train_again(m: Machine, step: Function, trainer: Instance) -> None:
     """A training step is presumably called in a loop, where the object may carry a graph along."""
-    is_in_a_loop = all(any(loop.inexact for loop, _ in each.loops) for each in m.tape.backwards)
-    if is_in_a_loop or not _holds_a_graph(m, trainer):
+    if all(each.is_in_a_loop for each in m.tape.backwards) or not _holds_a_graph(m, trainer):
         return
     faults, writes = m.events.faults, len(m.tape.writes)
     known, count = {fault.spot.node for fault in faults}, len(faults)
     for _ in range(2 if m.tape.backwards[-1].retains else 1):
+        m.budget.renew_calls()
         _enter(m, step, trainer)
     del m.tape.writes[writes:]
+    if not m.budget.covers_calls:
+        del faults[count:]  # a call that was left out may have replaced the graph
     faults[count:] = [
         replace(fault, rule=Rule.CARRIED_GRAPH, doubt=Doubt.LOOP)
         for fault in faults[count:]
@@ -145,6 +148,9 @@ def _construct(m: Machine, cls: Class, method: Function) -> Instance:
     instance, native = Instance(ALWAYS, cls, cls.native), registry.behaviour(cls.native)
     instance.is_root = True
     constructor = lineage.method(m, cls, "__init__")
+    settles_a_suspicion = m.plan.follows_models and not m.plan.follows_hooks
+    if settles_a_suspicion:
+        m.budget.renew_calls(limits.BUILDING_BUDGET)
     with m.mode.scope(constructing=instance.is_module):
         if constructor is not None:
             key = m.call_key(constructor.node)
@@ -155,6 +161,10 @@ def _construct(m: Machine, cls: Class, method: Function) -> Instance:
         elif native.has_constructor:
             unknown = m.fresh(origin=Origin.STATE)
             native.initialise(m, instance, Arguments(more_values=unknown, more_keywords=unknown), method.node)
+    if settles_a_suspicion and not m.budget.covers_calls:
+        raise BudgetExhaustedError  # the models are not all built, so the round before shows as much
+    if m.plan.trains and not m.plan.follows_hooks:
+        m.budget.renew_calls()
     for name, value in instance.attributes.items():
         instance.attributes[name] = m.each(value, partial(_at_any_time, m, cls, name))
     return instance

@@ -38,6 +38,8 @@ class Run:
     """None if the run was stopped. What it had proved by then stands, and nothing is safe."""
     work: int = 0
     """Of all rounds."""
+    last_work: int = 0
+    """Of the last round."""
     incomplete: set[ast.AST] = field(default_factory=set)
     """The sites that it ran, and cannot vouch for."""
 
@@ -74,6 +76,19 @@ class Run:
                 )
             )
             for backward in tape.backwards
+        )
+
+    @property
+    def takes_from_its_object(self) -> bool:
+        """Whether a method that runs before it may bring a graph or an optimizer."""
+        tape = self.tape
+        return (
+            not tape.backwards
+            or any(step.receivers for step in tape.steps)
+            or any(
+                not each.reached or any(node.has_outside_input for node in each.reached)
+                for each in tape.backwards
+            )
         )
 
     def misses_a_call(self, units: Iterable[Unit]) -> bool:
@@ -122,7 +137,7 @@ def run(context: Context, root: Root, plan: Plan, focus: frozenset[Unit] = froze
         earlier = found
     if found.is_stopped and _is_method_alone(found, plan):
         work += _add_faults_without_parts(context, found, plan, focus)
-    found.work = work
+    found.work, found.last_work = work, m.budget.spent
     memory.note_work(work)
     return found
 

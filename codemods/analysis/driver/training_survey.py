@@ -87,28 +87,56 @@ class TrainingSurvey:
 
     def _add_callers(self, callee: Entry, alone: Run) -> None:
         """Outermost first, as those bring the most. The ones that they run need no run of their own."""
-        levels = [[callee.root]]
-        for _ in range(limits.TRAINING_CALLER_LEVELS):
-            found = (each for root in levels[-1] for each in self._callers_of(root, callee, alone))
-            new = [root for root in dict.fromkeys(found) if not any(root in level for level in levels)]
-            levels.append(new[: limits.OPTIONAL_CALLERS])
         covered: set[ast.AST] = set()
         is_plain = not alone.faults and not any(backward.retains for backward in alone.tape.backwards)
-        for root in (root for level in reversed(levels[1:]) for root in level):
-            if root.unit.function in covered and not root.subclass:
+        roots, callees = self._callers_by_level(callee, alone)
+        for root in reversed(roots):
+            if not root.subclass and (root.unit.function in covered or self._only_wraps(root, callees)):
                 continue
-            if self._budget < alone.work:  # a caller costs at least as much
+            if self._budget < alone.last_work:  # a caller costs at least as much
                 self.with_unseen_callers.add(alone)
                 return
-            run = self._entries.run(entry := Entry(root, callee.follows_hooks))
+            run = self._run_caller(Entry(root, callee.follows_hooks))
             if callee.root.unit.function in run.called and not run.is_stopped:
                 covered |= run.called
-            if entry not in self._seen:
-                self._seen.add(entry)
-                self._budget -= run.work
-                self.runs.append(run)
             if is_plain and covered and alone.tape.steps:
                 return  # a whole step with nothing retained is tried on one program
+
+    def _run_caller(self, entry: Entry) -> Run:
+        run = self._entries.run(entry)
+        if entry not in self._seen:
+            self._seen.add(entry)
+            self._budget -= run.work
+            self.runs.append(run)
+        return run
+
+    def _callers_by_level(self, callee: Entry, alone: Run) -> tuple[list[Root], dict[Root, list[Root]]]:
+        """The outermost and nearest come last. With them, the other callers that each one calls."""
+        levels = [[callee.root]]
+        callees: dict[Root, list[Root]] = {}
+        for _ in range(limits.TRAINING_CALLER_LEVELS):
+            new: dict[Root, list[Root]] = {}
+            for root in levels[-1]:
+                for caller in self._callers_of(root, callee, alone):
+                    if not any(caller in level for level in levels):
+                        new.setdefault(caller, []).append(root)
+            levels.append(list(new)[: limits.OPTIONAL_CALLERS])
+            callees |= new if len(levels) > 2 and not callee.follows_hooks else {}
+        return [root for level in levels[1:] for root in reversed(level)], callees
+
+    def _only_wraps(self, root: Root, callees: dict[Root, list[Root]]) -> bool:
+        """A method adds nothing to those of its class that it calls, if these are whole in themselves."""
+        if not root.unit.classes or root not in callees or Entry(root) in self._seen:
+            return False
+        return all(
+            inner.unit.classes == root.unit.classes
+            and (
+                self._budget < 0
+                or self._only_wraps(inner, callees)
+                or not self._run_caller(Entry(inner)).takes_from_its_object
+            )
+            for inner in callees[root]
+        )
 
     def _callers_of(self, root: Root, callee: Entry, alone: Run) -> Iterator[Root]:
         """Subclasses are tried only for a suspicion, since a base class may have dozens."""

@@ -39,7 +39,8 @@ class Leads:
 
     def importing_units(self, module: Module) -> list[Unit]:
         """Those that lead there by a call into another file."""
-        return _units_at(module, self._calls(module, self._names_by_importer().get(module.path, set())))
+        calls = self._calls(module, self._names_by_importer().get(module.path, set()))
+        return _units_at(module, [each.lineno for each in calls])
 
     def includes(self, module: Module, node: Located) -> bool:
         """Whether the function around this node leads there."""
@@ -145,10 +146,21 @@ class Leads:
             - searched
         ):
             searched |= names
-            found += self._calls(module, names)
+            calls = self._calls(module, names)
+            found += (each.lineno for each in calls if self._leads_on(module.unit_at(each.lineno), each))
         return found
 
-    def _calls(self, module: Module, names: set[str]) -> list[int]:
+    def _leads_on(self, unit: Unit, call: ast.stmt) -> bool:
+        """A function that makes the loss which it hands on is not given one itself."""
+        if self._marks[0] is not Mark.GIVEN_LOSS or unit.function is None:
+            return True
+        given = {parameter.arg for parameter, _ in syntax.parameters(unit.function.args)}
+        calls = (node for node in syntax.walk(*syntax.heads(call)) if isinstance(node, ast.Call))
+        arguments = (argument for node in calls for argument in (*node.args, *node.keywords))
+        passed = {name for argument in arguments for name in syntax.loaded_names(argument)}
+        return (passed - given).isdisjoint(syntax.stored_names(unit.function))
+
+    def _calls(self, module: Module, names: set[str]) -> list[ast.stmt]:
         found = []
         for name in sorted(names):
             for match, around in module.matches(re.compile(re.escape(f"{name}("))):
@@ -160,7 +172,7 @@ class Leads:
                     and not isinstance(statement, ast.ClassDef)
                     and not self._is_of_a_library(module, statement, name.lstrip("."))
                 ):
-                    found.append(statement.lineno)
+                    found.append(statement)
         return found
 
     def _is_of_a_library(self, module: Module, statement: ast.stmt, name: str) -> bool:

@@ -61,6 +61,7 @@ class Program:
             return None
 
     def text(self, path: Path) -> str:
+        """For searches, and so made small: it has the file's words and lines, and not its columns."""
         text = self._texts.get(path)
         if text is None:
             try:
@@ -69,6 +70,7 @@ class Program:
                 text = ""
             if not text.isascii():
                 text = _WIDE_SYMBOL.sub("?", text)
+            text = text.replace("    ", " ")
             if self._text_size <= limits.CACHED_TEXT:
                 self._texts[path] = text
                 self._text_size += len(text)

@@ -136,6 +136,8 @@ def _bears_on_training(m: Machine, function: Function | None, arguments: Argumen
     if m.mode.constructing:
         return m.plan.follows_models and function is not None and _builds_layers(m, function)
     first = arguments.get(0)
+    if function is not None and _is_a_factory(m, function):
+        return True
     if not (isinstance(first, Instance) and first.is_root) and _is_training_over(m):
         return False
     objects = _objects_in(m, arguments)
@@ -168,6 +170,12 @@ def _bears_on_training(m: Machine, function: Function | None, arguments: Argumen
         is_used = has_model or not isinstance(m.frame.statement, ast.Expr)
         return (bool(called) and is_used) or function.effects.only_raises
     return m.mode.recording and bool(called) and (has_model or (called != {"self"} and _is_in_training(m)))
+
+
+def _is_a_factory(m: Machine, function: Function) -> bool:
+    """What builds a model before the training is followed in any case, so no later round need ask."""
+    is_kept = isinstance(m.frame.statement, ast.Assign) and m.frame.is_own and not m.tape.backwards
+    return is_kept and function.cls is None and not m.stack.loops and _builds_layers(m, function)
 
 
 def _is_training_over(m: Machine) -> bool:

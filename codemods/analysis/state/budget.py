@@ -37,10 +37,10 @@ class Budget:
     def grant(self, work: int) -> None:
         self.left += work
 
-    def renew_calls(self) -> None:
+    def renew_calls(self, allowed: int | None = None) -> None:
         """What sets a training up must not use up the share of the training itself."""
         if not self._is_in_call:
-            self._other = self._allowed
+            self._other = allowed or self._allowed
 
     def draw_for_call(self, is_in_call: bool) -> bool:
         """Returns what to pass to go back."""

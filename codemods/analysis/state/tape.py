@@ -178,6 +178,11 @@ class Backward:
     starts: list[Node]
     guard: Guard
 
+    @property
+    def is_in_a_loop(self) -> bool:
+        """One of unknown length, in which it has met itself."""
+        return any(loop.inexact for loop, _ in self.loops)
+
 
 @dataclass(eq=False)
 class Clash:
