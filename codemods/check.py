@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from autograd_fix.analysis import libraries
+from autograd_fix.analysis import libraries, limits
 from autograd_fix.analysis.driver import memory
 from autograd_fix.analysis.driver.entries import Entries
 from autograd_fix.analysis.driver.survey import Survey
@@ -40,15 +40,16 @@ libraries.load()
 class Checker:
     """`check` depends only on what the project's files hold, whatever was checked before."""
 
-    def __init__(self, project: Project, options: Options) -> None:
-        self.options = options
+    def __init__(self, project: Project, options: Options, is_in_a_worker: bool = False) -> None:
+        self.options, self._is_in_a_worker = options, is_in_a_worker
         self.program = Program(project)
         self.listeners = list(catalogue.FAULTS.values())
         self.entries = Entries(self.program, self.listeners, options.assume_tensors)
 
     def check(self, path: Path, traced: Sequence[TracedFault] = ()) -> FileReport:
-        self.entries.release(self.program.trim())
-        with memory.between_files():
+        lines = limits.CACHED_LINES_OF_A_WORKER if self._is_in_a_worker else limits.CACHED_LINES
+        self.entries.release(self.program.trim(lines))
+        with memory.between_files(may_leave_garbage=not self._is_in_a_worker):
             module = self.program.module(path)
         check = _Check(self, module, has_trace=bool(traced))
         return check.traced_report(traced) if traced else check.report()

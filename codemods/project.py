@@ -13,7 +13,7 @@ from autograd_fix.source.document import Contents, Document
 
 MAX_FILES = 50_000
 _MAX_ENTRIES_AMONG_DATA = 100_000
-_MAX_CACHED_BYTES = 16 * 1024 * 1024
+_MAX_CACHED_BYTES = 4 * 1024 * 1024
 _MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 _INSTALL_FOLDERS = ("site-packages", "dist-packages")
 _FOREIGN_FOLDERS = frozenset({*_INSTALL_FOLDERS, "__pycache__", "__pypackages__", "node_modules"})

@@ -23,7 +23,7 @@ Task = tuple[Path, tuple[Any, ...]]
 def _serve(connection: Any, parents_end: Any, overlays: dict[Path, Contents]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends us
     parents_end.close()  # or a forked worker would never notice that its parent is gone
-    workspace = Workspace(overlays)
+    workspace = Workspace(overlays, is_in_a_worker=True)
     with contextlib.suppress(EOFError, OSError):
         while True:
             news, method, arguments = connection.recv()

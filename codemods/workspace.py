@@ -84,8 +84,8 @@ def as_problem(path: Path, error: Exception) -> SourceError:
 class Workspace:
     """The files as the tool sees them, and the checkers that keep what they learnt about them."""
 
-    def __init__(self, overlays: Mapping[Path, Contents] | None = None) -> None:
-        self.overlays = dict(overlays or {})
+    def __init__(self, overlays: Mapping[Path, Contents] | None = None, is_in_a_worker: bool = False) -> None:
+        self.overlays, self._is_in_a_worker = dict(overlays or {}), is_in_a_worker
         self._open: dict[tuple[Scope, Options], tuple[Project, Checker]] = {}
 
     def replace(self, path: Path, contents: Contents | None) -> None:
@@ -141,7 +141,7 @@ class Workspace:
             project = Project(*target.scope)
             for path, contents in self.overlays.items():
                 project.replace(path, contents)
-            self._open[key] = project, Checker(project, target.selection.options)
+            self._open[key] = project, Checker(project, target.selection.options, self._is_in_a_worker)
         return self._open[key]
 
     def _inspect(self, target: Target, render: Rendering) -> Inspection:

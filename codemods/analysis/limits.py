@@ -110,6 +110,8 @@ CACHED_LINES = 200_000
 
 No verdict depends on it.
 """
+CACHED_LINES_OF_A_WORKER = 65_000
+"""The same for each of several processes."""
 CACHED_NEIGHBOURS = 12
 """How many of the latest trees stay, though nothing has shown that they will be needed again."""
 CACHED_TEXT = 100_000_000

@@ -25,13 +25,14 @@ def note_work(work: int) -> None:
 
 
 @contextlib.contextmanager
-def between_files() -> Iterator[None]:
+def between_files(may_leave_garbage: bool) -> Iterator[None]:
     """No run is alive here, so all their garbage goes. The tree that the block parses is never visited."""
     global _young, _left
     is_ours = gc.get_threshold()[0] == 0  # as the command sets it
     if is_ours:
         _left, _young = _left + _young, 0
-        if _left > limits.UNCOLLECTED_WORK:  # most projects are done before their garbage matters
+        # Most projects are done before their garbage matters.
+        if _left > limits.UNCOLLECTED_WORK or not may_leave_garbage:
             gc.collect(1)
     yield
     if is_ours:

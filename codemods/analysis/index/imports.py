@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -30,7 +30,7 @@ class ImportGraph:
         self._sources: dict[Path, tuple[set[Path], set[Path]]] = {}
         """For each file, its importers, and the packages that may hand its names on."""
         self._children: dict[tuple[Path, str], Path | None] = {}
-        self._importers_by_word: dict[str, list[Path]] | None = None
+        self._importers_by_word: dict[str, list[tuple[Path, Import]]] | None = None
 
     def forget(self, path: Path) -> None:
         if self._imports.pop(path, None) != self.imports(path):
@@ -151,25 +151,20 @@ class ImportGraph:
         if self._importers_by_word is None:
             self._importers_by_word, self._taken, self._sources = {}, {}, {}
             for each in (*self.project.files(), *self.project.notebooks()):
-                for word in _words(self.imports(each)):
-                    self._importers_by_word.setdefault(word, []).append(each)
+                for statement in self.imports(each):
+                    for word in _words(each, statement):
+                        self._importers_by_word.setdefault(word, []).append((each, statement))
         if path not in self._taken:
             found = self._taken[path] = {}
             own = package_folder(path).name
-            candidates = set(self._importers_by_word.get(own, ()))
-            if path.name == "__init__.py":
-                folder = str(path.parent)
-                candidates.update(e for e in self._importers_by_word.get("", ()) if str(e).startswith(folder))
-            for each in candidates:
-                for level, module, names in self.imports(each):
-                    if module.endswith(own) or not module or own in names or own in module.split("."):
-                        target = self.locate(each, level, module)
-                        is_whole = own in names and target and self.child(package_folder(target), own) == path
-                        is_whole = is_whole or (
-                            names == ("*",) and self.locate(each, level, module.partition(".")[0]) == path
-                        )
-                        for name in names if target == path else ("*",) if is_whole else ():
-                            found.setdefault(name, set()).add(each)
+            for each, (level, module, names) in self._importers_by_word.get(own, ()):
+                target = self.locate(each, level, module)
+                is_whole = own in names and target and self.child(package_folder(target), own) == path
+                is_whole = is_whole or (
+                    names == ("*",) and self.locate(each, level, module.partition(".")[0]) == path
+                )
+                for name in names if target == path else ("*",) if is_whole else ():
+                    found.setdefault(name, set()).add(each)
         return self._taken[path]
 
 
@@ -179,6 +174,7 @@ def package_folder(path: Path) -> Path:
     return path.parent if path.name == "__init__.py" else path.with_suffix("") if path.suffix else path
 
 
-def _words(imports: Iterable[Import]) -> set[str]:
-    """The names by which a file can be looked up: modules, and what it takes from them."""
-    return {word for _, module, names in imports for word in (*module.split("."), *names)}
+def _words(importer: Path, statement: Import) -> set[str]:
+    """The names of the files and folders that it may refer to."""
+    level, module, names = statement
+    return {*(module.split(".") if module else importer.parts[-level - 1 : -level]), *names}

@@ -66,6 +66,7 @@ class Outline:
         for statement, around in statements.items():
             if not any(syntax.is_kernel(position.statement) for position in around):
                 self._marks += self._marks_of(statement, around)
+        self._plain.clear()
         self._marks.sort(key=lambda mark: mark[0])
         self._lines_of: dict[Mark, list[int]] = {}
         for line, mark in self._marks:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
+from itertools import chain, repeat
 from pathlib import Path
 
 from autograd_fix.analysis import limits
@@ -31,8 +32,6 @@ class Program:
         self.used: set[Path] = set()
         """The modules asked for since this was last emptied."""
         self._modules: OrderedDict[Path, Module] = OrderedDict()
-        self._size = 0
-        self._loads: Counter[Path] = Counter()
         self._texts: dict[Path, str] = {}
         self._text_size = 0
         self._methods: set[str] | None = None
@@ -44,8 +43,6 @@ class Program:
     def module(self, path: Path) -> Module:
         if path not in self._modules:
             self._modules[path] = Module(self.project.document(path))
-            self._size += self._modules[path].size
-            self._loads[path] += 1
         self._modules.move_to_end(path)
         self.used.add(path)
         return self._modules[path]
@@ -55,10 +52,12 @@ class Program:
         if path in self._broken or path.suffix not in (".py", ".ipynb"):
             return None
         try:
-            return self.module(path)
+            module = self.module(path)
         except SourceError:
             self._broken.add(path)
             return None
+        module.is_context = True
+        return module
 
     def text(self, path: Path) -> str:
         """For searches, and so made small: it has the file's words and lines, and not its columns."""
@@ -103,29 +102,41 @@ class Program:
         word = re.compile(rf"(?:{'|'.join(map(re.escape, names))})\b")
         return [name for name, text in _definitions(self.text(path)) if word.search(text)]
 
-    def trim(self) -> set[Path]:
-        """Drop the trees that were used longest ago, and return their files.
+    def trim(self, lines: int) -> set[Path]:
+        """Bring the trees down to so many lines, the least lately used first. Never during a check.
 
-        Never call this during a check.
+        Returns the files whose nodes are gone.
         """
-        dropped = set()
-        while self._size > limits.CACHED_LINES:
-            # Most files are needed once. Those that had to be parsed again are the project's common ground.
-            once = [path for path in self._modules if self._loads[path] == 1]
-            dropped.add(
-                path := once[0] if len(once) > limits.CACHED_NEIGHBOURS else next(iter(self._modules))
-            )
-            self._drop(path)
-        return dropped
+        excess = sum(module.size for module in self._modules.values()) - lines
+        if excess <= 0:
+            return set()
+        modules = list(self._modules.values())
+        # Most files are needed once. Those that are read for context are the project's common ground.
+        plain = [each for each in modules[: -limits.CACHED_NEIGHBOURS] if not each.is_context]
+        shared = [each for each in modules if each.is_context]
+        steps = chain(
+            zip(plain, repeat(self._drop)),
+            zip((each for each in shared if not each.is_compact), repeat(Module.compact)),
+            zip(shared, repeat(self._drop)),
+        )
+        gone = set()
+        for module, shrink in steps:
+            if excess <= 0:
+                break
+            gone.add(module.path)
+            excess -= module.size
+            shrink(module)
+            excess += module.size
+        return gone
 
-    def _drop(self, path: Path) -> None:
-        if path in self._modules:
-            module = self._modules.pop(path)
-            self._size -= module.size
-            vars(module).clear()  # its units refer back to it, and the tree should not wait for the collector
+    def _drop(self, module: Module) -> None:
+        del self._modules[module.path]
+        vars(module).clear()  # its units refer back to it, and the tree should not wait for the collector
+        module.size = 0
 
     def forget(self, path: Path) -> None:
-        self._drop(path)
+        if path in self._modules:
+            self._drop(self._modules[path])
         self._broken.discard(path)
         self._users.clear()
         methods = _METHOD.findall(self._texts.get(path, ""))

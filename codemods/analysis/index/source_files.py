@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from autograd_fix import facts
-from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index import dormant, syntax
 from autograd_fix.analysis.index.effects import Effects
 from autograd_fix.analysis.index.outline import Outline
 from autograd_fix.analysis.index.syntax import Located
@@ -74,6 +74,8 @@ class Module:
         self.path = document.path
         self.code = document.code
         self.size = self.code.count("\n")
+        """How many lines its tree has in memory."""
+        self.is_compact = self.is_context = False
         self.bindings: dict[str, list[ast.stmt]] = {}
         self.star_imports: list[ast.ImportFrom] = []
         self._units: list[Unit] = []
@@ -110,6 +112,26 @@ class Module:
         elif isinstance(statement, ast.ClassDef):
             for inner in syntax.own_statements(statement.body):
                 yield from self._units_in(inner, (*classes, statement))
+
+    def compact(self) -> None:
+        """Let go of its functions' bodies, and of all that refers to them."""
+        self.size, self.is_compact = len(self.lines), True
+        for function in (unit.function for unit in self._units if isinstance(unit.function, ast.FunctionDef)):
+            self.size -= _weight_of_body(function)
+            dormant.put_to_sleep(function, self._wake)
+        for cache in (
+            self._members,
+            self._assigned,
+            self._attributes,
+            self._effects,
+            self._names,
+            self._imports,
+        ):
+            cache.clear()
+
+    def _wake(self, function: ast.FunctionDef) -> list[ast.stmt]:
+        self.size, self.is_compact = self.size + _weight_of_body(function), False
+        return dormant.parse_body(function, self.lines)
 
     def unit_at(self, line: int) -> Unit:
         index = bisect_right(self._starts, line)
@@ -328,6 +350,11 @@ class Module:
         if node not in self._names:
             self._names[node] = syntax.loaded_names(node)
         return self._names[node]
+
+
+def _weight_of_body(function: ast.FunctionDef) -> int:
+    """Its text and its signature stay, which take about a fifth of the memory."""
+    return (syntax.end(function)[0] - function.lineno) * 4 // 5
 
 
 def _is_docstring(statement: ast.stmt) -> bool:

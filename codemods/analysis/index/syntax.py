@@ -13,8 +13,11 @@ Located = ast.stmt | ast.expr
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _KERNEL_DECORATORS = frozenset({"jit", "njit", "autotune", "heuristics", "vectorize", "guvectorize"})
-_COMPOUND = frozenset(kind for kind in ast.stmt.__subclasses__() if {"body", "cases"} & set(kind._fields))
-_BRANCHING = _COMPOUND.difference(DEFINITIONS)
+_BRANCHING = frozenset(
+    kind
+    for kind in ast.stmt.__subclasses__()
+    if {"body", "cases"} & set(kind._fields) and kind not in DEFINITIONS
+)
 _START, _END = attrgetter("lineno", "col_offset"), attrgetter("end_lineno", "end_col_offset")
 METADATA = ("shape", "size", "dtype", "device", "ndim", "dim")
 _SWITCH = re.compile("in_?place", re.IGNORECASE)
@@ -32,8 +35,8 @@ class Position(NamedTuple):
 
 
 def blocks(statement: ast.stmt) -> list[list[ast.stmt]]:
-    if type(statement) not in _COMPOUND:
-        return []
+    if type(statement) not in _BRANCHING:
+        return [statement.body] if isinstance(statement, DEFINITIONS) else []
     if isinstance(statement, ast.Match):
         return [case.body for case in statement.cases]
     fields = vars(statement)
