@@ -25,7 +25,7 @@ def units(program: Program, module: Module, assume_tensors: bool) -> list[Unit]:
             unit
             for unit in module.outline.units(Mark.WRITE, Mark.FLAG)
             if unit in flagged
-            or not (_is_never_recorded(program, unit) or (_only_loads_data(unit) and not assume_tensors))
+            or not (_is_never_recorded(program, unit) or (only_loads_data(unit) and not assume_tensors))
         ]
         return list(
             dict.fromkeys(
@@ -47,7 +47,7 @@ def unrecorded_helpers(module: Module, chosen: list[Unit]) -> list[Definition]:
     return [
         unit.function
         for unit in left
-        if unit.function and not (_turns_recording_off(unit) or _only_loads_data(unit))
+        if unit.function and not (_turns_recording_off(unit) or only_loads_data(unit))
     ]
 
 
@@ -120,7 +120,7 @@ def _is_no_grad(statement: ast.stmt) -> bool:
     return any(syntax.last_name(each.context_expr) in ("no_grad", "inference_mode") for each in managers)
 
 
-def _only_loads_data(unit: Unit) -> bool:
+def only_loads_data(unit: Unit) -> bool:
     is_in_a_dataset = unit.function is not None and intent.loads_data(unit.module, unit.function)
     return is_in_a_dataset and "requires_grad" not in unit.text
 

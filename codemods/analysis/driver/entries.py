@@ -57,11 +57,16 @@ class Entries:
 
     def bearing_on(self, entry: Entry, path: Path) -> tuple[Run | None, int]:
         """Its run if that reaches a write in this file, and in any case what it costs."""
-        key = _key(entry)
-        if key not in self._records:
-            self.run(entry)
-        record = self._records[key]
+        record = self._record(entry)
         return self.run(entry) if path in record.touched else None, record.work
+
+    def work_of(self, entry: Entry) -> int:
+        return self._record(entry).work
+
+    def _record(self, entry: Entry) -> _Record:
+        if _key(entry) not in self._records:
+            self.run(entry)
+        return self._records[_key(entry)]
 
     def release(self, dropped: set[Path]) -> None:
         """Let go of the runs that refer to these files' trees, and of the oldest. Never during a check."""

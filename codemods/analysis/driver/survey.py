@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from autograd_fix.analysis import limits
-from autograd_fix.analysis.driver import candidates, runs
+from autograd_fix.analysis.driver import candidates, outcome, runs
 from autograd_fix.analysis.driver.callers import CallerIndex, Callers
 from autograd_fix.analysis.driver.entries import Entries, Entry
 from autograd_fix.analysis.driver.outcome import PROMISED
@@ -246,7 +246,7 @@ class Survey:
             found |= index.of_function(run.root, False).within(lambda each: each.classes == unit.classes)
         if exposure.watched_names and (has_flags or unit.function is None):
             found |= index.of_attributes(run.root, exposure.watched_names)
-        found = found.within(lambda each: each.classes != () or not _hands_all_on(each))
+        found = found.within(lambda each: not (_hands_all_on(each) or candidates.only_loads_data(each)))
         return found.nearest(limits.OPTIONAL_CALLERS)
 
     def _is_open(self, write: Write, job: _Job, unit: Unit) -> bool:
@@ -262,10 +262,8 @@ class Survey:
         if write.on_state:
             return bool(unit.classes) and not job.level and write.kind is Kind.TENSOR
         if write.reaches_caller:
-            return write.recording and (
-                write.obstacle is None
-                or (job.level < limits.OPTIONAL_CALLER_LEVELS and write.obstacle != PROMISED)
-            )
+            is_near = job.level < (limits.OPTIONAL_CALLER_LEVELS if outcome.may_be_tensor(write) else 1)
+            return write.recording and (write.obstacle is None or (is_near and write.obstacle != PROMISED))
         return (write.depends_on_caller or _takes_dtype_from_caller(write)) and not (
             write.intended or write.obstacle or write.observer
         )
@@ -285,7 +283,7 @@ def _may_pass_an_identity(unit: Unit) -> bool:
 
 def _hands_all_on(unit: Unit) -> bool:
     """A factory, which passes its arguments to a constructor and returns the object unused."""
-    return unit.function is not None and unit.function.args.kwarg is not None
+    return not unit.classes and unit.function is not None and unit.function.args.kwarg is not None
 
 
 def _order(unit: Unit) -> tuple[Path, int]:

@@ -51,9 +51,18 @@ class TrainingSurvey:
         for entry in self._others(alone):
             if self._budget < 0:
                 break
-            bearing, work = self._entries.bearing_on(entry, self._module.path)
+            bearing, work = self._entries.bearing_on(self._affordable(entry), self._module.path)
             self._budget -= work
             self.runs += [bearing] if bearing else []
+
+    def _affordable(self, entry: Entry) -> Entry:
+        """The entry, or the training function that it calls if that alone takes the whole budget."""
+        unit = entry.root.unit
+        for inner in unit.module.outline.units(Mark.BACKWARD) if not entry.follows_hooks else ():
+            is_called = inner != unit and not inner.classes and f"{inner.name}(" in unit.text
+            if is_called and self._entries.work_of(Entry(Root(inner))) > limits.OTHER_ENTRIES_BUDGET:
+                return Entry(Root(inner))
+        return entry
 
     def _others(self, alone: list[Run]) -> Iterator[Entry]:
         program, module = self._program, self._module

@@ -173,9 +173,11 @@ def _bears_on_training(m: Machine, function: Function | None, arguments: Argumen
 
 
 def _is_a_factory(m: Machine, function: Function) -> bool:
-    """What builds a model before the training is followed in any case, so no later round need ask."""
-    is_kept = isinstance(m.frame.statement, ast.Assign) and m.frame.is_own and not m.tape.backwards
-    return is_kept and function.cls is None and not m.stack.loops and _builds_layers(m, function)
+    """A script's own call that builds a model before the training, which a later round would ask for."""
+    frame = m.frame
+    if m.tape.backwards or m.stack.loops or function.cls or (frame.function and frame.function.cls):
+        return False
+    return frame.is_own and isinstance(frame.statement, ast.Assign) and _builds_layers(m, function)
 
 
 def _is_training_over(m: Machine) -> bool:
