@@ -34,7 +34,7 @@ def fix(tmp_path, monkeypatch):
 
     def run(files, script, *, named=None, second_look=False, write=False, **target):
         class ScriptedChecker:
-            def __init__(self, project, options):
+            def __init__(self, project, options, is_in_a_worker):
                 self.project = project
 
             def check(self, path, traced=()):

@@ -211,7 +211,8 @@ def _agree(twin: Target, sampled: Sequence[tuple[Signature, list[Call]]]) -> boo
 
 def _under_autocast(name: str, twin: Call) -> Literal["same", "casts", "lowers"]:
     """The CPU's autocast is run. CUDA's covers more ops, and is read from the dispatcher."""
-    with torch.autocast("cpu"):
+    # What oneDNN lowers depends on the processor.
+    with torch.backends.mkldnn.flags(enabled=False), torch.autocast("cpu"):
         run = twin.run()
     if run is not None and any(output.dtype is torch.bfloat16 for output in run.outputs):
         return "lowers"
