@@ -263,7 +263,7 @@ class Engine:
             each for index, each in enumerate(inspection.findings) if (path, index) not in plan.applied
         )
         mentioned = {place for each in left for place in (path, *(related.path for related in each.related))}
-        if (len(left) < len(inspection.findings) and left) or not mentioned.isdisjoint(edited):
+        if (len(left) < len(inspection.findings) and left) or any(each in edited for each in mentioned):
             self._stale.add(path)
         notes = inspection.notes
         if path in edited and any(each.cell for each in notes):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import os
+from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
@@ -97,6 +98,11 @@ class Project:
     def files(self) -> Sequence[Path]:
         """The project's modules, sorted."""
         return self._listed()[0]
+
+    def has_module(self, path: Path) -> bool:
+        files = self.files()
+        index = bisect_left(files, path.parts, key=lambda each: each.parts)
+        return index < len(files) and files[index] == path
 
     def notebooks(self) -> Sequence[Path]:
         return self._listed()[1]

@@ -178,7 +178,7 @@ class Workspace:
         before = self.document(path)
         if digests != {_digest(before)}:
             raise SourceError(path, "changed while it was being analysed, so it is left alone")
-        changes = line_changes(before.text, edits)
+        changes = line_changes(before.lines, edits)
         after = before.changed(changes)
         after.verify(before)
         return Edited(
@@ -189,8 +189,8 @@ class Workspace:
 def _previews(edits: list[Edit], project: Project) -> Iterator[Preview]:
     for path in sorted({edit.path for edit in edits}):
         document = project.document(path)
-        lines = document.text.split("\n")
-        for start, stop, new in line_changes(document.text, [edit for edit in edits if edit.path == path]):
+        lines = document.lines
+        for start, stop, new in line_changes(lines, [edit for edit in edits if edit.path == path]):
             following = () if start < stop else tuple(filter(str.strip, lines[stop : stop + 1]))
             yield Preview(path, *document.locate(start + 1), tuple(lines[start:stop]), tuple(new), following)
 

@@ -9,6 +9,7 @@ import warnings
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -118,6 +119,11 @@ class Document:
     def contents(self) -> Contents:
         return Contents(self.data, self.encoding)
 
+    @cached_property
+    def lines(self) -> list[str]:
+        """Of `text`."""
+        return self.text.split("\n")
+
     @property
     def code(self) -> str:
         """`text` with magics, broken cells and newer syntax masked. Parses, unless `parse` has run."""
@@ -212,7 +218,7 @@ class Document:
 
     def apply(self, edits: Iterable[Edit]) -> Document:
         """The document after edits that do not overlap. All other bytes stay."""
-        return self.changed(line_changes(self.text, edits))
+        return self.changed(line_changes(self.lines, edits))
 
     def changed(self, changes: Sequence[Change]) -> Document:
         by_cell: dict[int, list[Change]] = {}

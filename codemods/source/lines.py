@@ -34,9 +34,8 @@ def normalized(text: str) -> str:
     return text if not text or text.endswith("\n") else text + "\n"
 
 
-def line_changes(text: str, edits: Iterable[Edit]) -> list[Change]:
+def line_changes(lines: list[str], edits: Iterable[Edit]) -> list[Change]:
     """The effect of edits that do not overlap, in order."""
-    lines = [*text.split("\n"), ""]
     groups: list[list[Edit]] = []
     for edit in sorted(set(edits)):
         if groups and edit.span.line <= groups[-1][-1].span.end_line:
@@ -50,6 +49,7 @@ def line_changes(text: str, edits: Iterable[Edit]) -> list[Change]:
 def _change_of(lines: list[str], edits: list[Edit]) -> Change:
     start, stop = edits[0].span.line - 1, edits[-1].span.end_line
     old = lines[start:stop]
+    old += [""] * (stop - start - len(old))  # an edit may stand after the last line
     new = list(old)
     for edit in reversed(edits):
         span = edit.span

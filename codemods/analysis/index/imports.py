@@ -30,15 +30,17 @@ class ImportGraph:
         self._sources: dict[Path, tuple[set[Path], set[Path]]] = {}
         """For each file, its importers, and the packages that may hand its names on."""
         self._children: dict[tuple[Path, str], Path | None] = {}
+        self._packages: dict[Path, Path | None] = {}
         self._importers_by_word: dict[str, list[tuple[Path, Import]]] | None = None
 
     def forget(self, path: Path) -> None:
         if self._imports.pop(path, None) != self.imports(path):
             self._imported.pop(path, None)
             self._importers_by_word = None
-        if "_entries" in self.__dict__ and (path in self._entries) != (path in self.project.files()):
+        if "_entries" in self.__dict__ and (path in self._entries) != self.project.has_module(path):
             del self._entries
             self.__dict__.pop("_stems", None)
+            self._packages.clear()
             self._children, self._located, self._imported, self._importers_by_word = {}, {}, {}, None
 
     @cached_property
@@ -52,9 +54,10 @@ class ImportGraph:
 
     def package_of(self, path: Path) -> Path | None:
         """The outermost package that the file is in."""
-        return next(
-            (folder for folder in reversed(path.parents) if folder / "__init__.py" in self._entries), None
-        )
+        if path not in self._packages:
+            packages = (each for each in reversed(path.parents) if each / "__init__.py" in self._entries)
+            self._packages[path] = next(packages, None)
+        return self._packages[path]
 
     def child(self, folder: Path, name: str) -> Path | None:
         """The module, the package's `__init__.py` or the bare folder of that name."""

@@ -32,6 +32,9 @@ class Program:
         self.used: set[Path] = set()
         """The modules asked for since this was last emptied."""
         self._modules: OrderedDict[Path, Module] = OrderedDict()
+        self._sizes: dict[Path, int] = {}
+        self._resized: set[Path] = set()
+        """The modules whose size may have changed since it was noted."""
         self._texts: dict[Path, str] = {}
         self._text_size = 0
         self._methods: set[str] | None = None
@@ -45,6 +48,7 @@ class Program:
             self._modules[path] = Module(self.project.document(path))
         self._modules.move_to_end(path)
         self.used.add(path)
+        self._resized.add(path)
         return self._modules[path]
 
     def context(self, path: Path) -> Module | None:
@@ -107,9 +111,13 @@ class Program:
 
         Returns the files whose nodes are gone.
         """
-        excess = sum(module.size for module in self._modules.values()) - lines
+        for path in filter(self._modules.__contains__, self._resized):
+            self._sizes[path] = self._modules[path].size
+        self._resized.clear()
+        excess = sum(self._sizes.values()) - lines
         if excess <= 0:
             return set()
+        excess += lines // 20  # or each further file would have to make room
         modules = list(self._modules.values())
         # Most files are needed once. Those that are read for context are the project's common ground.
         plain = [each for each in modules[: -limits.CACHED_NEIGHBOURS] if not each.is_context]
@@ -127,10 +135,12 @@ class Program:
             excess -= module.size
             shrink(module)
             excess += module.size
+        self._resized |= gone
         return gone
 
     def _drop(self, module: Module) -> None:
         del self._modules[module.path]
+        self._sizes.pop(module.path, None)
         vars(module).clear()  # its units refer back to it, and the tree should not wait for the collector
         module.size = 0
 

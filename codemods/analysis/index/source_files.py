@@ -185,12 +185,12 @@ class Module:
 
     @cached_property
     def lines(self) -> list[str]:
-        return self.code.split("\n")
+        return self.document.lines if self.document.text is self.code else self.code.split("\n")
 
-    @cached_property
+    @property
     def text_lines(self) -> list[str]:
         """As `lines`, with nothing masked."""
-        return self.lines if self.document.text is self.code else self.document.text.split("\n")
+        return self.document.lines
 
     def text_of(self, node: Located) -> str:
         """The whole lines that it stands on."""
