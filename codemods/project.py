@@ -14,7 +14,7 @@ from autograd_fix.source.document import Contents, Document
 
 MAX_FILES = 50_000
 _MAX_ENTRIES_AMONG_DATA = 100_000
-_MAX_CACHED_BYTES = 4 * 1024 * 1024
+CACHED_BYTES = 32 * 1024 * 1024
 _MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 _INSTALL_FOLDERS = ("site-packages", "dist-packages")
 _FOREIGN_FOLDERS = frozenset({*_INSTALL_FOLDERS, "__pycache__", "__pypackages__", "node_modules"})
@@ -86,7 +86,9 @@ def _stamp(path: Path) -> tuple[int, int] | None:
 
 
 class Project:
-    def __init__(self, root: Path, package: Path | None = None) -> None:
+    def __init__(self, root: Path, package: Path | None = None, room: int = CACHED_BYTES) -> None:
+        """`room`: how many bytes of the files that it has read stay in memory."""
+        self._room = room
         self.root = root
         self.package = package
         self._listing: tuple[list[Path], list[Path]] | None = None
@@ -142,7 +144,7 @@ class Project:
     def _remember(self, document: Document) -> None:
         self._cache[document.path] = document
         self._cached_bytes += len(document.data)
-        while self._cached_bytes > _MAX_CACHED_BYTES and len(self._cache) > 1:
+        while self._cached_bytes > self._room and len(self._cache) > 1:
             self._cached_bytes -= len(self._cache.popitem(last=False)[1].data)
 
     def _listed(self) -> tuple[list[Path], list[Path]]:

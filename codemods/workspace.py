@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 from autograd_fix.deep_stack import on_deep_stack
 from autograd_fix.findings import Edit, Finding, Note, Preview, Related, Severity, Span, TracedFault
 from autograd_fix.options import Options
-from autograd_fix.project import Project, Scope
+from autograd_fix.project import CACHED_BYTES, Project, Scope
 from autograd_fix.selection import Selection
 from autograd_fix.source.document import Contents, Document, SourceError
 from autograd_fix.source.errors import TOO_DEEP
@@ -138,7 +138,7 @@ class Workspace:
         if key not in self._open:
             if len(self._open) >= _MAX_OPEN_PROJECTS:
                 del self._open[next(iter(self._open))]
-            project = Project(*target.scope)
+            project = Project(*target.scope, room=CACHED_BYTES // (8 if self._is_in_a_worker else 1))
             for path, contents in self.overlays.items():
                 project.replace(path, contents)
             self._open[key] = project, Checker(project, target.selection.options, self._is_in_a_worker)

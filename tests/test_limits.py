@@ -53,13 +53,13 @@ def test_a_method_is_judged_alone_when_its_object_is_too_large_to_build():
 
 
 SCALE = "def scale(x):\n    x *= torch.tensor(2.0)\n    return x.sum()\n\n\n"
+COSTLY = "def costly(y):\n" + "    y = torch.tanh(y) + torch.zeros(3)\n" * 200 + "    return y\n\n\n"
 READS_AFTER_SCALE = "    h = torch.sin(w)\n    return scale(h) + h\n"
 
 
 def test_a_write_to_an_argument_stays_if_the_budget_ends_before_a_call():
-    costly = "def costly(y):\n" + "    y = torch.tanh(y) + torch.zeros(3)\n" * 200 + "    return y\n\n\n"
     caller = f"def run(w):\n    a = costly(w)\n    a += w\n{READS_AFTER_SCALE}"
-    assert "x *= " in rewrite({"model.py": HEAD + SCALE + costly + caller}).files["model.py"]
+    assert "x *= " in rewrite({"model.py": HEAD + SCALE + COSTLY + caller}).files["model.py"]
 
 
 def test_a_write_to_an_argument_stays_if_a_call_after_the_training_needs_it():
@@ -74,3 +74,61 @@ def test_a_write_to_each_item_stays_if_the_budget_ends_before_the_last():
     loop = f"    for part in [each for each in parts]:\n{body}"
     files = {"model.py": f"{HEAD}def run(w: torch.Tensor):\n{start}{loop}    return total + last\n"}
     assert "part *= w" in rewrite(files).files["model.py"]
+
+
+BLOCK = (
+    "class Block(nn.Module):\n"
+    "    def forward(self, x):\n"
+    "        x *= torch.tensor(2.0)\n"
+    "        return x.sum()\n\n\n"
+)
+
+
+def test_a_layer_keeps_its_write_if_the_budget_ends_before_the_helper_that_calls_it():
+    model = (
+        "class Net(nn.Module):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.block = Block()\n\n"
+        "    def forward(self, w):\n"
+        "        a = costly(w)\n"
+        "        a += w\n"
+        "        return head(self.block, torch.sin(a))\n\n\n"
+        "def head(layer, h):\n"
+        "    return layer(h) + h\n"
+    )
+    assert "x *= " in rewrite({"model.py": HEAD + BLOCK + COSTLY + model}).files["model.py"]
+
+
+def test_a_layer_keeps_its_write_if_what_evaluates_it_after_the_training_needs_it():
+    script = (
+        "def evaluate(layer, h):\n"
+        "    return layer(h) + h\n\n\n"
+        "def run(w, optimizer):\n"
+        "    block = Block()\n"
+        "    for _ in range(10):\n"
+        "        block(w * 3).backward()\n"
+        "        optimizer.step()\n"
+        "    return evaluate(block, torch.sin(w))\n"
+    )
+    files = {"model.py": HEAD + BLOCK + script}
+    assert rewrite(files).files == files
+
+
+def test_a_step_that_is_too_costly_to_repeat_carries_no_graph():
+    filling = "".join(f"        self.seen_{n} = self.out.detach().sin().cos()\n" for n in range(700))
+    trainer = (
+        "class Trainer:\n"
+        "    def __init__(self):\n"
+        "        self.net = nn.Linear(2, 2)\n"
+        "        self.optimizer = torch.optim.SGD(self.net.parameters(), lr=0.1)\n\n"
+        "    def infer(self, x):\n"
+        "        self.out = self.net(x).tanh()\n\n"
+        f"    def note(self):\n{filling}\n"
+        "    def update(self, x):\n"
+        "        self.infer(x)\n"
+        "        self.out.sum().backward()\n"
+        "        self.optimizer.step()\n"
+        "        self.note()\n"
+    )
+    assert rewrite({"model.py": HEAD + trainer}).places("error", "suspect") == set()

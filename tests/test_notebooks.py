@@ -108,6 +108,8 @@ def test_an_edit_cannot_join_two_cells(tmp_path):
         ("!echo {a} $b c \\\n  more", {"a", "b"}),
         ("%timeit model(x)", {"model", "x"}),
         ("%%timeit\nx.add_(1)", {"x", "add_"}),
+        ("# Colab takes this\n%%shell\nfor x in a b; do\n  echo $x\ndone", set()),
+        ("#\n\n%%time\n  x = 1", set()),
         ("%%capture\n!pip install torch\nx = 1", set()),
         ("out, err = %sx ls\nx??", {"ls", "x"}),
         ("pip install torch\ncat = 1\n  \n", set()),

@@ -19,7 +19,8 @@ _COMMANDS = frozenset(
     | {"env", "set_env", "matplotlib", "load_ext", "reload_ext", "autoreload", "config", "tensorboard"}
 )
 
-_CELL_MAGIC = re.compile(r"\s*%%(\S*)(.*)\n")
+# Colab also takes comments above it.
+_CELL_MAGIC = re.compile(r"(?P<above>(?:[^\S\n]*(?:#.*)?\n)*)[^\S\n]*%%(?P<name>\S*)(?P<options>.*)\n")
 _TO_END_OF_LINE = r"(?:\\\n|.)*"
 _TEXT = r"""'[^'\n]*'|"[^"\n]*\""""
 _PROMPT = re.compile(r"^(?:>>>|\.\.\.)(?: |$)", re.MULTILINE)
@@ -38,16 +39,16 @@ def mask_magics(cell: str) -> Masked:
     header = _CELL_MAGIC.match(cell)
     if header is None:
         return _mask_lines(without_prompts(cell))
-    name, body = header[1], cell[header.end() :]
+    name, body = header["name"], cell[header.end() :]
     if name in _PYTHON_CELLS:
         inner = mask_magics(body)
-        names = inner.opaque_names | identifiers(header[2])
+        names = inner.opaque_names | identifiers(header["options"])
         # IPython takes the indentation off a body.
         is_indented = re.match(r"(?:[ \t]*(?:#.*)?\n)*[ \t]+[^\s#]", inner.code) is not None
-        blank = len(header[0]) - len(header[0].lstrip("\n"))
-        opening = header[0][:blank] + covered(header[0][blank:], "if 1:" if is_indented else "")
+        opening = header["above"] + covered(header[0][header.end("above") :], "if 1:" if is_indented else "")
         return Masked(opening + inner.code, names, (header[0], *inner.hidden))
-    names = _expanded_names(header[2]) if name in _FOREIGN_CELLS else identifiers(header[2] + " " + body)
+    options = header["options"]
+    names = _expanded_names(options) if name in _FOREIGN_CELLS else identifiers(f"{options} {body}")
     return Masked(covered(cell), names, (cell,))
 
 

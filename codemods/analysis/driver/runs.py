@@ -36,6 +36,7 @@ class Run:
     """The functions that a limit kept from being followed to their end."""
     exposure: Exposure | None
     """None if the run was stopped. What it had proved by then stands, and nothing is safe."""
+    has_lost_watched: bool = False
     work: int = 0
     """Of all rounds."""
     last_work: int = 0
@@ -92,7 +93,7 @@ class Run:
         )
 
     def misses_a_call(self, units: Iterable[Unit]) -> bool:
-        return any(unit.function in self.skipped for unit in units)
+        return self.has_lost_watched or any(unit.function in self.skipped for unit in units)
 
     def answer_only_for(self, waits: Callable[[ast.AST], bool]) -> None:
         """A run may show a hazard for any site, but must be complete only for those that wait on it."""
@@ -188,9 +189,11 @@ def _run_once(m: Machine, root: Root, focus: frozenset[Unit]) -> Run:
     outcome.settle(m, is_finished=exposure is not None)
     m.guards.forget()
     stack = m.stack
-    return Run(
+    found = Run(
         root, m.tape, m.sites, m.events.faults, stack.called, stack.skipped, stack.unfinished, exposure
     )
+    found.has_lost_watched = stack.has_lost_watched
+    return found
 
 
 def _ask_for_more(m: Machine, root: Root, plan: Plan) -> bool:

@@ -124,7 +124,9 @@ class Survey:
             self.runs.append(run)
             self._spent_on_entries.update(dict.fromkeys(job.origins, run.work))
             has_run = job.sites <= {write.site.node for write in run.writes} - run.incomplete
-            if has_run and not (job.needing and run.misses_a_call(job.focus)):
+            # An entry watches nothing, so an object may have gone to a helper that it did not follow.
+            may_miss = run.misses_a_call(job.focus) or any(each.function is None for each in job.focus)
+            if has_run and not (job.needing and may_miss):
                 return run
             self._spent.update(dict.fromkeys(job.origins, run.work))  # a second run would cost as much
         if job.level and all(self._spent[each] > limits.CALLERS_BUDGET for each in job.origins):

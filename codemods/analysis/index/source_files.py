@@ -115,7 +115,7 @@ class Module:
 
     def compact(self) -> None:
         """Let go of its functions' bodies, and of all that refers to them."""
-        self.size, self.is_compact = len(self.lines), True
+        self.size, self.is_compact = self.code.count("\n"), True
         for function in (unit.function for unit in self._units if isinstance(unit.function, ast.FunctionDef)):
             self.size -= _weight_of_body(function)
             dormant.put_to_sleep(function, self._wake)

@@ -74,7 +74,7 @@ def build(m: Machine, instance: Instance) -> None:
     native, assigned = registry.behaviour(instance.native), dict(instance.attributes)
     if not m.budget.covers_calls and (skipped := lineage.method(m, instance.cls, "__init__")):
         m.stack.note_exhausted(skipped)
-        m.stack.skipped.add(skipped.node)
+        m.stack.note_skipped(skipped, arguments.everything())
         instance.is_lost = True
         unresolved.give_up(m, arguments)
         return
@@ -193,7 +193,7 @@ def call_instance(m: Machine, instance: Instance, arguments: Arguments, at: Loca
         is_wanted = following.urgency(m, main, arguments.after(instance), key) is not following.Urgency.NONE
         if not is_wanted or not m.budget.covers_calls:
             if main is not None:
-                m.stack.skipped.add(main.node)
+                m.stack.note_skipped(main, arguments.everything() if is_wanted else ())
                 if is_wanted:
                     m.stack.note_exhausted(main)
             return unresolved.defer(m, key, arguments.after(instance), at)

@@ -50,12 +50,10 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
         if not m.budget.covers_calls and urgency is not following.Urgency.TRAINS:
             m.stack.note_exhausted(function)
             if urgency is following.Urgency.WATCHED:
-                m.stack.skipped.add(function.node)
-                return unresolved.give_up(m, arguments)
+                return _give_up(m, function, arguments)
             return _defer(m, function, key, arguments, at)
     if caller.depth >= limits.CALL_DEPTH:
-        m.stack.skipped.add(function.node)
-        return unresolved.give_up(m, arguments)
+        return _give_up(m, function, arguments)
     if _recursion(m, function) >= limits.RECURSION:
         return unresolved.give_up(m, arguments)
     if syntax.is_kernel(function.node):
@@ -76,6 +74,11 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
     result = _run(m, frame, function)
     m.budget.draw_for_call(before)
     return result
+
+
+def _give_up(m: Machine, function: Function, arguments: Arguments) -> Value:
+    m.stack.note_skipped(function, arguments.everything())
+    return unresolved.give_up(m, arguments)
 
 
 def _defer(m: Machine, function: Function, key: int, arguments: Arguments, at: Located) -> Value:

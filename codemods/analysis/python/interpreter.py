@@ -63,7 +63,7 @@ class Interpreter(Machine):
             frame.is_abandoned = True
             self.stack.note_exhausted(frame)
             if frame.function is not None:
-                self.stack.skipped.add(frame.function.node)
+                self.stack.note_skipped(frame.function, frame.variables.values())
             with self.paths.only(frame.live):
                 unresolved.give_up(self, Arguments(list(frame.variables.values())))
         frame.returns.append((self.paths.stop(), self.remembered(frame, self.lost)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -101,6 +101,8 @@ class CallStack:
         """The functions that have run."""
         self.skipped: set[ast.AST] = set()
         """The functions with a call that was deferred, given up or left half done."""
+        self.has_lost_watched = False
+        """Whether a limit cut short a call that was given something under study."""
         self.closures: list[Value] = []
         """The nested functions and classes that have been defined."""
         self.unfinished: set[Unit] = set()
@@ -111,6 +113,10 @@ class CallStack:
     def note_exhausted(self, code: Frame | Function) -> None:
         self.is_exhausted = True
         self.note_unfinished(code)
+
+    def note_skipped(self, function: Function, given: Iterable[Value]) -> None:
+        self.skipped.add(function.node)
+        self.has_lost_watched |= any(value.watched for value in given)
 
     def note_unfinished(self, code: Frame | Function) -> None:
         function = code.function if isinstance(code, Frame) else code

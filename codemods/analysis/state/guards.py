@@ -185,15 +185,17 @@ class Guards:
         return self._settled[a, kinds]
 
     def _node(self, top: int, low: Guard, high: Guard) -> Guard:
-        negated = low & 1
+        negated, not_low, not_high = low & 1, low ^ 1, high ^ 1
         if negated:
-            low, high = low ^ 1, high ^ 1
-        key = (top, low, high)
-        known = self._interned.get(key)
-        if known is None:
-            cubes, marks = self._cubes, self._marks
-            known = self._interned[key] = len(cubes)
-            self._nodes += (key, (top, low ^ 1, high ^ 1))
-            cubes += (cubes[low] + cubes[high], cubes[low ^ 1] + cubes[high ^ 1])
+            low, high, not_low, not_high = not_low, not_high, low, high
+        key, cubes = (top, low, high), self._cubes
+        new = len(cubes)
+        known = self._interned.setdefault(key, new)
+        if known == new:
+            nodes, marks = self._nodes, self._marks
+            nodes.append(key)
+            nodes.append((top, not_low, not_high))
+            cubes.append(cubes[low] + cubes[high])
+            cubes.append(cubes[not_low] + cubes[not_high])
             marks.append(self._decisions[top] | marks[low >> 1] | marks[high >> 1])
         return known | negated
