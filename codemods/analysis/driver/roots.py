@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,7 +15,6 @@ from autograd_fix.analysis.index.source_files import Definition, Unit
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.libraries import torch_parameters
 from autograd_fix.analysis.python import classes, functions, lineage, names, registry
-from autograd_fix.analysis.state.budget import BudgetExhaustedError
 from autograd_fix.analysis.state.faults import Doubt
 from autograd_fix.analysis.state.guards import ALWAYS
 from autograd_fix.analysis.state.machine import Machine
@@ -149,9 +149,9 @@ def _construct(m: Machine, cls: Class, method: Function) -> Instance:
     instance.is_root = True
     constructor = lineage.method(m, cls, "__init__")
     settles_a_suspicion = m.plan.follows_models and not m.plan.follows_hooks
-    if settles_a_suspicion:
-        m.budget.renew_calls(limits.BUILDING_BUDGET)
-    with m.mode.scope(constructing=instance.is_module):
+    # With its models half built, such a round shows no more than the one before.
+    budget = m.budget.with_no_overdraft(limits.BUILDING_BUDGET) if settles_a_suspicion else nullcontext()
+    with budget, m.mode.scope(constructing=instance.is_module):
         if constructor is not None:
             key = m.call_key(constructor.node)
             if key in m.plan.demanded or _needs_constructor(m, cls, method):
@@ -161,8 +161,6 @@ def _construct(m: Machine, cls: Class, method: Function) -> Instance:
         elif native.has_constructor:
             unknown = m.fresh(origin=Origin.STATE)
             native.initialise(m, instance, Arguments(more_values=unknown, more_keywords=unknown), method.node)
-    if settles_a_suspicion and not m.budget.covers_calls:
-        raise BudgetExhaustedError  # the models are not all built, so the round before shows as much
     if m.plan.trains and not m.plan.follows_hooks:
         m.budget.renew_calls()
     for name, value in instance.attributes.items():

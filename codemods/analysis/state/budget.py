@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from autograd_fix.analysis import limits
 
 
@@ -37,10 +40,19 @@ class Budget:
     def grant(self, work: int) -> None:
         self.left += work
 
-    def renew_calls(self, allowed: int | None = None) -> None:
+    def renew_calls(self) -> None:
         """What sets a training up must not use up the share of the training itself."""
         if not self._is_in_call:
-            self._other = allowed or self._allowed
+            self._other = self._allowed
+
+    @contextmanager
+    def with_no_overdraft(self, allowed: int) -> Iterator[None]:
+        """For a part of the root that is of use only if all its calls are followed."""
+        self._other, self._floor = allowed, 0
+        try:
+            yield
+        finally:
+            self._floor = -limits.OVERDRAFT
 
     def draw_for_call(self, is_in_call: bool) -> bool:
         """Returns what to pass to go back."""
