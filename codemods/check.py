@@ -31,7 +31,6 @@ from autograd_fix.rules import Rule
 
 OUT_OF_BUDGET = "the budget ran out before all of it and its calls were followed"
 
-NEVER_RECORDED = "only optimizers and code under `no_grad` call it"
 _REFUSALS = (Rule.LEAF_WRITTEN, Rule.SHARED_VIEW_WRITTEN)
 
 libraries.load()
@@ -87,7 +86,7 @@ class _Check:
                 outcome = self._warning(verdict)
                 warnings.append(outcome) if isinstance(outcome, Finding) else declined.append(outcome)
         proofs = [(fault.spot.node, proof, fault.rule.code) for fault, proof in cleared]
-        proofs += [(function, NEVER_RECORDED, function.name) for function in self.survey.never_recorded]
+        proofs += [(function, proof, function.name) for function, proof in self.survey.never_recorded]
         disproved = (
             Note(self.module.path, self.module.span(node), "cleared", proof, detail)
             for node, proof, detail in proofs

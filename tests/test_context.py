@@ -42,6 +42,20 @@ def test_a_proof_clears_it_and_verbose_gives_the_proof(sandbox, caller, proof):
     assert f"model.py:7:5: cleared: {proof} (AGF101)" in done.stdout
 
 
+def test_verbose_names_a_method_of_a_dataset_that_is_left_alone(sandbox):
+    dataset = (
+        "class Images(torch.utils.data.Dataset):\n"
+        "    def __getitem__(self, index):\n"
+        "        image = torch.sigmoid(self.images[index])\n"
+        "        image -= 0.5\n"
+        "        return image\n"
+    )
+    sandbox.write("images.py", "import torch\n" + dataset)
+    done = sandbox.run("--verbose", "images.py")
+    assert done.returncode == 0
+    assert "images.py:3:5: cleared: it is in a dataset, and nothing shows a gradient" in done.stdout
+
+
 def test_a_backward_of_something_else_clears_nothing():
     fragment = (
         "new = student.embed(batch)\n"

@@ -13,6 +13,9 @@ from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.index.program import Program
 from autograd_fix.analysis.index.source_files import Definition, Module, Unit
 
+IN_A_DATASET = "it is in a dataset, and nothing shows a gradient"
+NEVER_RECORDED = "only optimizers and code under `no_grad` call it"
+
 _TENSOR_HINT = re.compile(
     r"\.(?:norm|sigmoid|softmax|tanh|relu|backward|detach|unsqueeze)\(|keepdim=|[a-z]_\("
 )
@@ -40,14 +43,14 @@ def units(program: Program, module: Module, assume_tensors: bool) -> list[Unit]:
     return [unit for unit in found if _is_in_a_model(program, unit) or _is_used_in_training(program, unit)]
 
 
-def unrecorded_helpers(module: Module, chosen: list[Unit]) -> list[Definition]:
-    """The functions that `units` has left out because none of their callers records gradient."""
+def unrecorded_functions(module: Module, chosen: list[Unit]) -> list[tuple[Definition, str]]:
+    """The functions that `units` has left out because no gradient reaches them, each with what shows it."""
     taken = set(chosen)
     left = (unit for unit in module.outline.units(Mark.WRITE) if unit not in taken and module.uses_torch)
     return [
-        unit.function
+        (unit.function, IN_A_DATASET if only_loads_data(unit) else NEVER_RECORDED)
         for unit in left
-        if unit.function and not (_turns_recording_off(unit) or only_loads_data(unit))
+        if unit.function and not _turns_recording_off(unit)
     ]
 
 

@@ -6,6 +6,7 @@ import ast
 from dataclasses import dataclass, field, replace
 
 from autograd_fix.analysis import limits
+from autograd_fix.analysis.driver.candidates import IN_A_DATASET
 from autograd_fix.analysis.driver.survey import Survey
 from autograd_fix.analysis.index import intent
 from autograd_fix.analysis.index.source_files import Unit
@@ -17,7 +18,6 @@ from autograd_fix.analysis.state.tensors import Grad
 from autograd_fix.rules import Rule
 
 PASSES_OUT = "its function passes `out=`, which torch accepts only without gradient"
-IN_A_DATASET = "it is in a dataset, and nothing shows a gradient"
 IN_PLACE_THROUGHOUT = "its function chooses in-place methods throughout, and nothing shows a gradient"
 
 
