@@ -76,6 +76,29 @@ def test_a_write_to_each_item_stays_if_the_budget_ends_before_the_last():
     assert "part *= w" in rewrite(files).files["model.py"]
 
 
+def test_a_write_to_an_argument_stays_if_the_budget_ends_before_the_iteration_that_calls_it():
+    start = "    total, h = scale(w * 2), w + 1\n"
+    call = "        if k == 3:\n            total = total + scale(h)\n"
+    loop = f"    for k in range(4):\n{call}" + "        total = total + w.sin().cos().exp()\n" * 80
+    files = {"model.py": f"{HEAD}{SCALE}def run(w: torch.Tensor):\n{start}{loop}    return total + h\n"}
+    assert rewrite(files).files == files
+
+
+def test_a_flag_stays_if_code_that_reaches_for_its_layer_is_too_costly_to_follow():
+    model = (
+        "class Net(nn.Module):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.linear, self.act = nn.Linear(3, 3), nn.ReLU(inplace=True)\n\n"
+        "    def forward(self, x):\n"
+        "        z = self.act(self.linear(x))\n"
+    )
+    model += "        z = torch.tanh(z) + torch.zeros(3)\n" * 700 + "        return z\n\n\n"
+    caller = "def run():\n    net, x = Net(), torch.randn(3)\n    net.act(x)\n    return x\n"
+    files = {"model.py": HEAD + model + caller}
+    assert rewrite(files).files == files
+
+
 BLOCK = (
     "class Block(nn.Module):\n"
     "    def forward(self, x):\n"

@@ -31,6 +31,7 @@ from autograd_fix.analysis.state.tape import How, Write
 from autograd_fix.analysis.state.tensors import Kind, Origin
 
 TOO_MANY_CALLERS = "the tensor is an argument, and not all callers could be followed"
+UNSEEN_CALLER = "code that may depend on the write could not be followed"
 _IDENTITY = re.compile(r"=(?:(?:torch\.)?nn\.)?Identity|=lambda")
 
 
@@ -87,6 +88,8 @@ class Survey:
                     done.add(key)
                     run = self._run(root, job)
                     if run is None or run.is_stopped:
+                        if job.level == 1:  # it may reach in for a layer, or show a dtype
+                            self.unsafe.update(dict.fromkeys(job.sites or (), UNSEEN_CALLER))
                         self._leave_open(job.callees, job.needing)
                     else:
                         self._leave_open([], job.needing if run.misses_a_call(job.focus) else set())
@@ -124,8 +127,8 @@ class Survey:
             self.runs.append(run)
             self._spent_on_entries.update(dict.fromkeys(job.origins, run.work))
             has_run = job.sites <= {write.site.node for write in run.writes} - run.incomplete
-            # An entry watches nothing, so an object may have gone to a helper that it did not follow.
-            may_miss = run.misses_a_call(job.focus) or any(each.function is None for each in job.focus)
+            # An entry watches nothing, so the function may have gone to a helper that it did not follow.
+            may_miss = run.has_lost_watched or run.skipped or any(each.function is None for each in job.focus)
             if has_run and not (job.needing and may_miss):
                 return run
             self._spent.update(dict.fromkeys(job.origins, run.work))  # a second run would cost as much
@@ -238,17 +241,20 @@ class Survey:
         found, index, unit, exposure = Callers(), self._near_callers, run.root.unit, run.exposure
         if job.level >= limits.OPTIONAL_CALLER_LEVELS or exposure is None:
             return found
-        if exposure.returns_watched or any(
-            write.reaches_caller or _takes_dtype_from_caller(write) for write in writes
-        ):
+        if exposure.returns_watched or any(map(_takes_dtype_from_caller, writes)):
             found |= index.of_function(run.root, False)
+        elif any(write.reaches_caller for write in writes):
+            # These are asked only for a fault, and a dataset has no gradient to show one.
+            found |= index.of_function(run.root, False).within(
+                lambda each: not candidates.only_loads_data(each)
+            )
         if any(write.depends_on_caller for write in writes):
             found |= index.of_function(run.root, True).within(_may_pass_an_identity)
         if any(write.on_state for write in writes):
             found |= index.of_function(run.root, False).within(lambda each: each.classes == unit.classes)
         if exposure.watched_names and (has_flags or unit.function is None):
             found |= index.of_attributes(run.root, exposure.watched_names)
-        found = found.within(lambda each: not (_hands_all_on(each) or candidates.only_loads_data(each)))
+        found = found.within(lambda each: not _hands_all_on(each))
         return found.nearest(limits.OPTIONAL_CALLERS)
 
     def _is_open(self, write: Write, job: _Job, unit: Unit) -> bool:

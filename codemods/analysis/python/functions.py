@@ -52,10 +52,8 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
             if urgency is following.Urgency.WATCHED:
                 return _give_up(m, function, arguments)
             return _defer(m, function, key, arguments, at)
-    if caller.depth >= limits.CALL_DEPTH:
+    if caller.depth >= limits.CALL_DEPTH or _recursion(m, function) >= limits.RECURSION:
         return _give_up(m, function, arguments)
-    if _recursion(m, function) >= limits.RECURSION:
-        return unresolved.give_up(m, arguments)
     if syntax.is_kernel(function.node):
         return unresolved.call(m, None, arguments, at)
     if at is not function.node and (wrapper := decorators.wrapper_of(m, function)):

@@ -179,6 +179,7 @@ def run_loop(m: Machine, node: Located, found: Iterations, body: Callable[[Value
 def _skip(m: Machine, loop: Loop, item: Value, first: Value) -> None:
     """What was written into the first item may be written into this one, whose readers we do not see."""
     m.stack.note_exhausted(m.frame)
+    m.stack.has_lost_watched = True  # this iteration alone may make a call
     lose_track(m, item)
     written = {data.storage for _, data in tensors_inside(m, [first])}
     for write in m.tape.writes if written else ():
