@@ -169,10 +169,9 @@ def _mentions(module: Module, name: str, source: Module) -> Iterator[_Mention]:
     )
     is_looked_up = name[0] != "." and module.looks_up_globals
     aliases = module.aliases.get(name.lstrip("."), ())
-    pattern = re.compile("(?:" + "|".join([re.escape(name), *aliases]) + r")\b")
-    for match, around in module.matches(pattern):
+    for offset, around in module.words_ending(name, *aliases):
         statement = around[-1].statement
-        before = module.code[max(0, match.start() - 12) : match.start()]
+        before = module.code[max(0, offset - 12) : offset]
         is_part_of_word = name[0] != "." and (
             before[-1:].isalnum()
             or before.endswith(("_", "`"))

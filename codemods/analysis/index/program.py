@@ -12,7 +12,7 @@ from autograd_fix.analysis import limits
 from autograd_fix.analysis.index.imports import ImportGraph
 from autograd_fix.analysis.index.leads import Leads
 from autograd_fix.analysis.index.outline import Mark
-from autograd_fix.analysis.index.source_files import Module
+from autograd_fix.analysis.index.source_files import Module, word_endings
 from autograd_fix.project import Project
 from autograd_fix.source.document import SourceError
 
@@ -95,9 +95,8 @@ class Program:
         """The files that can import something from this one and that mention the name, nearest first."""
         key = path, imported_as, name
         if key not in self._users:
-            word = re.compile(re.escape(name) + r"\b")
             paths = self.imports.importers(path, imported_as)
-            paths = [each for each in paths if name in (text := self.text(each)) and word.search(text)]
+            paths = [each for each in paths if next(word_endings(self.text(each), name), -1) >= 0]
             self._users[key] = sorted(paths, key=lambda each: _distance(path.parts, each.parts))
         return iter(self._users[key])
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 import re
+from array import array
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 from autograd_fix import facts
 from autograd_fix.analysis.index import dormant, syntax
@@ -22,6 +24,7 @@ _ARRAY_LIBRARIES = ("numpy", "pandas", "cv2", "scipy")
 _TORCH_IMPORT = re.compile(r"torch(?:(?<=import torch)|(?<=from torch)|(?<=, torch))(?:vision|audio)?\b")
 _SWITCHED_ON = re.compile(r"\.inplace *= *True")
 _ALIAS = re.compile(r"as(?<=\sas)\s+(\w+)")
+_WORD_CHARACTER = re.compile(r"\w")
 _GLOBAL = re.compile(r"global ([\w, ]+)")
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _NESTED_FUNCTION = re.compile(r"\b(?:def|lambda)\b")
@@ -160,16 +163,27 @@ class Module:
 
     def matches(self, pattern: re.Pattern[str]) -> Iterator[tuple[re.Match[str], list[syntax.Position]]]:
         """Each match in code, with the statements around it. Docstrings and comment lines do not count."""
-        line, offset = 1, 0
         for match in pattern.finditer(self.code):
-            line += self.code.count("\n", offset, match.start())
-            offset = match.start()
-            before = self.code[self.code.rfind("\n", 0, offset) + 1 : offset]
-            if before.lstrip().startswith("#"):
-                continue
-            around = syntax.positions(self.tree.body, (line, len(before.encode(errors="replace"))))
-            if around and not _is_docstring(around[-1].statement):
+            if around := self._around_offset(match.start()):
                 yield match, around
+
+    def words_ending(self, *endings: str) -> Iterator[tuple[int, list[syntax.Position]]]:
+        """As `matches`, by offset. For a name that is sought once, a pattern costs far more than `find`."""
+        for offset in sorted({each for ending in endings for each in word_endings(self.code, ending)}):
+            if around := self._around_offset(offset):
+                yield offset, around
+
+    def _around_offset(self, offset: int) -> list[syntax.Position]:
+        line = bisect_right(self._line_starts, offset)
+        before = self.code[self._line_starts[line - 1] : offset]
+        if before.lstrip().startswith("#"):
+            return []
+        around = syntax.positions(self.tree.body, (line, len(before.encode(errors="replace"))))
+        return [] if around and _is_docstring(around[-1].statement) else around
+
+    @cached_property
+    def _line_starts(self) -> Sequence[int]:
+        return array("I", accumulate((len(line) + 1 for line in self.code.split("\n")), initial=0))
 
     @cached_property
     def outermost(self) -> frozenset[ast.stmt]:
@@ -350,6 +364,16 @@ class Module:
         if node not in self._names:
             self._names[node] = syntax.loaded_names(node)
         return self._names[node]
+
+
+def word_endings(code: str, ending: str) -> Iterator[int]:
+    """The offsets at which that text stands, with no letter, digit or underscore after it."""
+    offset = code.find(ending)
+    while offset >= 0:
+        end = offset + len(ending)
+        if not _WORD_CHARACTER.match(code, end):
+            yield offset
+        offset = code.find(ending, offset + 1)
 
 
 def _weight_of_body(function: ast.FunctionDef) -> int:
