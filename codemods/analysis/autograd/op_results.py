@@ -49,6 +49,7 @@ _FACTORIES = _FLOAT_FACTORIES.union(_FILLS)
 _FOLLOWS_MEMORY_FORMAT = re.compile("conv|pool|batch_?norm", re.IGNORECASE)
 """These give a channels-last result for a channels-last input."""
 _KEEP_INTEGERS = frozenset({"add", "sub", "mul", "floordiv", "mod"})
+_DIVISIONS = frozenset({"truediv", "div", "divide", "true_divide"})
 _WIDTHS = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 
 
@@ -112,6 +113,8 @@ def _new(m: Machine, call: Call, node: Node | None) -> Data:
     data.dtype = dtype
     if dtype is None and call.short_name in _FACTORIES and (default := _factory_dtype(call)):
         data.dtype, data.has_factory_dtype = default, True
+    elif dtype is None and _makes_integers_float(call):
+        data.dtype, data.has_factory_dtype = "float32", True
     data.is_sparse = "sparse" in call.short_name
     first = call.operands.get(0)
     is_listed = call.short_name == "tensor" and first is not None and isinstance(first.value, Items)
@@ -158,6 +161,20 @@ def _factory_dtype(call: Call) -> str | None:
     if name == "arange":
         return "int64" if all(isinstance(each, Const) for each in numbers) or len(numbers) == 1 else None
     return "float32" if name in ("full", "where") and any(type(each) is Scalar for each in numbers) else None
+
+
+def _makes_integers_float(call: Call) -> bool:
+    """`arange(n) / n` has the default dtype, whatever the model's is."""
+    name = call.short_name.removeprefix("r")
+    if name not in _DIVISIONS and name not in _KEEP_INTEGERS:
+        return False
+    given = call.operands.values()
+    dtypes = [data.dtype for each in given for _, data in each.tensors if not data.is_setting]
+    if not dtypes or not all(map(is_integral, dtypes)):
+        return False
+    if name in _DIVISIONS:
+        return named(call.op, call.operands, "rounding_mode") is None
+    return any(isinstance(constant(each.value), float) for each in given)
 
 
 def _dtype(m: Machine, call: Call) -> str | None:

@@ -20,6 +20,7 @@ EXPANDED = "the tensor is expanded, so one write reaches many elements"
 UNRESOLVED = "it comes from a method of the project that could not be identified"
 MAY_FAIL = "a handler may expect the write to fail"
 NO_NAME = "the target cannot be assigned to here"
+_PERMUTING = ("t_", "transpose_", "swapdims_", "swapaxes_")
 _WIDE = ("float32", "float64")
 
 
@@ -71,6 +72,8 @@ def _overwrite(m: Machine, data: Data, described: Write) -> Value:
     after = data.twin()
     after.born, after.produced_by, after.attributes = write.time, write, None
     after.from_grad |= write.is_update
+    if write.op in _PERMUTING:
+        after.layout, after.may_be_permuted = Layout.PERMUTED, True
     if write.node is not None:
         after.node, after.grad = write.node, max(write.node.level, data.level)
         if not data.detached:
@@ -100,6 +103,9 @@ def _applied(m: Machine, data: Data, described: Write) -> Write:
     write.intended, write.in_constructor = not write.recording, m.mode.constructing
     if write.site.how is not How.FLAG:
         write.intended |= (write.partial and data.base.fresh) or m.mode.constructing
+    write.feels_autocast = write.twin_is_cast or (
+        write.changes_dtype and data.dtype is None and any(each.kind is not Kind.NUMBER for each in operands)
+    )
     write.changes_dtype &= _may_promote(m, data, write.operands)
     write.changes_dtype |= write.twin_is_cast and m.mode.autocast
     write.loses_layout &= data.may_be_permuted or data.layout in (Layout.SWAPPED, Layout.PERMUTED)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.driver.roots import Root
 from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index.mentions import Mention, MentionIndex
 from autograd_fix.analysis.index.program import Program
 from autograd_fix.analysis.index.source_files import Definition, Module, Unit
 from autograd_fix.analysis.index.syntax import Located
@@ -36,19 +37,10 @@ class Callers:
         return Callers({root: None for root in self.roots if wanted(root.subclass or root.unit)}, self.focus)
 
 
-@dataclass(frozen=True)
-class _Mention:
-    unit: Unit
-    statement: ast.stmt
-    before: str
-    """The text just before the name."""
-
-
 class CallerIndex:
     def __init__(self, program: Program, nearest_only: bool = False) -> None:
         """With `nearest_only`, a name that is used in many files is looked for in a few."""
-        self._program, self._nearest_only = program, nearest_only
-        self._mentions: dict[tuple[Module, str, str], list[_Mention] | None] = {}
+        self._search = MentionIndex(program, nearest_only).search
 
     def of_function(self, root: Root, is_about_object: bool) -> Callers:
         """`is_about_object`: how a method's object is built matters too, and not only who calls it."""
@@ -74,21 +66,29 @@ class CallerIndex:
             or (calls and not is_internal)
         ):
             self._add_users(found, root, cls)
+            found.too_many |= name in _CALLED_ON_THE_OBJECT and self._is_only_registered(cls)
         return found
 
+    def _is_only_registered(self, cls: Unit) -> bool:
+        """Nothing names the class, so a decorator has presumably put it in a table."""
+        node = cls.classes[-1]
+        mentions = self._search(cls.module, node.name, node.name) if _is_registered(node) else None
+        return mentions is not None and all(each.unit.classes == cls.classes for each in mentions)
+
     def overriding(self, root: Root, names: set[str]) -> Callers:
-        """The subclasses, however far down, that define one of these methods."""
+        """The subclasses, however far down, that define one of these names or may inherit another."""
         found, pending = Callers(), [Unit(root.unit.module, None, root.unit.classes)]
         for cls in pending:
             name = cls.classes[-1].name
-            mentions = self._search(cls.module, name, name, rf"class \w+\([^)]*\b{name}\b")
+            mentions = self._search(cls.module, name, name, rf"class \w+\([^)]*\b{name}\b|\b{name} as ")
             found.too_many |= mentions is None or len(pending) > limits.CALLERS
             for mention in () if found.too_many else mentions or ():
                 statement, module = mention.statement, mention.unit.module
-                if isinstance(statement, ast.ClassDef) and name in map(syntax.last_name, statement.bases):
+                if isinstance(statement, ast.ClassDef) and (bases := _bases_up_to(module, statement, name)):
                     subclass = Unit(module, None, (statement,))
                     pending += [] if subclass in pending else [subclass]
-                    if not names.isdisjoint(module.members(statement).definitions):
+                    has_a_mixin = len(bases) > 1
+                    if has_a_mixin or not names.isdisjoint(_own_names(module, statement)):
                         found.roots[Root(root.unit, subclass)] = None
         return found
 
@@ -99,12 +99,14 @@ class CallerIndex:
             for name in attributes:
                 self._add(found, self._search(unit.module, name, name), unit)
             return found
-        names = "|".join(filter(None, map(re.escape, attributes))) or "#"
-        by_name = r"|setattr\(|attrgetter\(" + (r"|\]\(" if "" in attributes else "")
-        reaches_in = re.compile(
-            rf"\.(?<!self\.)(?:(?:{names})\b(?!\.(?!register_|forward|inplace))|{_LOOKS_INSIDE}){by_name}"
-        )
-        self._add_users(found, root, root.subclass or Unit(unit.module, None, unit.classes), reaches_in)
+        cls = root.subclass or Unit(unit.module, None, unit.classes)
+        self._add_users(found, root, cls, _reaching_for(attributes))
+        return found
+
+    def of_result(self, factory: Unit, attributes: tuple[str, ...]) -> Callers:
+        """Code that reaches for these attributes of the object that a function returns."""
+        found = Callers()
+        self._add_users_of_factories(found, [factory], _reaching_for(attributes))
         return found
 
     def _add_users(self, found: Callers, root: Root, cls: Unit, needs: re.Pattern[str] | None = None) -> None:
@@ -112,11 +114,13 @@ class CallerIndex:
         mentions = self._search(cls.module, name, name)
         found.too_many |= mentions is None
         found.focus.add(cls)
+        if needs is not None:
+            self._add_users_of_factories(found, [each.unit for each in mentions or ()], needs)
         reaching: dict[ast.AST | None, re.Match[str] | None] = {}
         for mention in mentions or ():
             statement, unit = mention.statement, mention.unit
             if isinstance(statement, ast.ClassDef):
-                if name in map(syntax.last_name, statement.bases) and unit.function is None:
+                if _bases_up_to(unit.module, statement, name) and unit.function is None:
                     found.roots[Root(root.unit, Unit(unit.module, None, (statement,)))] = None
             elif (
                 unit.classes != cls.classes
@@ -129,68 +133,56 @@ class CallerIndex:
                 if needs is None or reaching[scope]:
                     found.roots[Root(unit)] = None
 
-    def _add(self, found: Callers, mentions: list[_Mention] | None, callee: Unit) -> None:
+    def _add_users_of_factories(self, found: Callers, builders: list[Unit], needs: re.Pattern[str]) -> None:
+        """The code that reaches into what a function built, as in `vgg16().features`."""
+        factories = list(dict.fromkeys(filter(_is_a_factory, builders)))
+        for factory in islice(factories, limits.CALLERS):
+            for user in dict.fromkeys(
+                each.unit for each in self._search(factory.module, factory.name, factory.name) or ()
+            ):
+                if needs.search(_with_helpers(user, user.classes[-1] if user.classes else user.function)):
+                    found.roots[Root(user)] = None
+                    found.focus.add(factory)
+                elif user not in factories and _is_a_factory(user):
+                    factories.append(user)
+
+    def _add(self, found: Callers, mentions: list[Mention] | None, callee: Unit) -> None:
         found.too_many |= mentions is None
         for mention in mentions or ():
             if mention.unit != callee and not isinstance(mention.statement, ast.ClassDef):
                 found.roots[Root(mention.unit)] = None
 
-    def _search(self, module: Module, imported_as: str, name: str, within: str = "") -> list[_Mention] | None:
-        """Where the name is used, in its module and in those that can import it. None if in too many."""
-        key = (module, imported_as, name + within)
-        if key not in self._mentions:
-            program = self._program
-            most = limits.OPTIONAL_CALLERS if self._nearest_only else limits.CALLERS + 1
-            paths = list(
-                islice(
-                    (
-                        path
-                        for path in program.users(module.path, imported_as, name)
-                        if re.search(within, program.text(path))
-                    ),
-                    most,
-                )
-            )
-            if len(paths) > limits.CALLERS:
-                self._mentions[key] = None
-            else:
-                others = filter(None, map(program.context, paths))
-                found = [each for other in (module, *others) for each in _mentions(other, name, module)]
-                # What is looked up by a string may be called from anywhere.
-                self._mentions[key] = (
-                    None if any(each.before.endswith(('"', "'")) for each in found) else found
-                )
-        return self._mentions[key]
 
-
-def _mentions(module: Module, name: str, source: Module) -> Iterator[_Mention]:
-    is_shadowed = module is not source and any(
-        isinstance(s, syntax.DEFINITIONS) for s in module.bindings.get(name, ())
+def _reaching_for(attributes: tuple[str, ...]) -> re.Pattern[str]:
+    names = "|".join(filter(None, map(re.escape, attributes))) or "#"
+    by_name = r"|setattr\(|attrgetter\(" + (r"|\]\(" if "" in attributes else "")
+    return re.compile(
+        rf"\.(?<!self\.)(?:(?:{names})\b(?!\.(?!register_|forward|inplace))|{_LOOKS_INSIDE}){by_name}"
     )
-    is_looked_up = name[0] != "." and module.looks_up_globals
-    aliases = module.aliases.get(name.lstrip("."), ())
-    for offset, around in module.words_ending(name, *aliases):
-        statement = around[-1].statement
-        before = module.code[max(0, offset - 12) : offset]
-        is_part_of_word = name[0] != "." and (
-            before[-1:].isalnum()
-            or before.endswith(("_", "`"))
-            or (before.endswith(('"', "'")) and not is_looked_up)
-        )
-        if (
-            is_part_of_word
-            or (is_shadowed and not before.endswith("."))
-            or before.endswith(("def ", "class ", "-> "))
-        ):
-            continue
-        if not isinstance(statement, (ast.Import, ast.ImportFrom)):
-            is_class_body = len(around) > 1 and isinstance(around[-2].statement, ast.ClassDef)
-            unit = module.unit_at(statement.lineno)
-            if unit.function is not None or not is_class_body:
-                yield _Mention(unit, statement, before)
 
 
-def _may_be_method_of(call: _Mention, cls: Unit, name: str) -> bool:
+def _is_a_factory(unit: Unit) -> bool:
+    return unit.function is not None and not unit.classes and isinstance(unit.body[-1], ast.Return)
+
+
+def _own_names(module: Module, cls: ast.ClassDef) -> set[str]:
+    """Its methods, and the layers that its constructor builds."""
+    definitions = module.members(cls).definitions
+    constructor = definitions.get("__init__")
+    built = module.effects(constructor).built_attributes if isinstance(constructor, Definition) else ()
+    return {*definitions, *built}
+
+
+def _bases_up_to(module: Module, subclass: ast.ClassDef, name: str) -> list[ast.expr]:
+    """The base of that name, under any alias, and those that come before it. Empty if it is no base."""
+    spellings = (name, *module.aliases.get(name, ()))
+    for index, base in enumerate(subclass.bases):
+        if syntax.last_name(base.value if isinstance(base, ast.Subscript) else base) in spellings:
+            return subclass.bases[: index + 1]
+    return []
+
+
+def _may_be_method_of(call: Mention, cls: Unit, name: str) -> bool:
     """`self.name` in another class is that class's own method, if it has one."""
     if not call.before.endswith(("self", "super()")) or call.unit.classes == cls.classes:
         return True
@@ -210,13 +202,15 @@ def _is_use(module: Module, statement: ast.stmt, name: str) -> bool:
     )
 
 
-def _is_registered(function: Definition) -> bool:
-    return not decorators.PLAIN.issuperset(syntax.decorators(function))
+def _is_registered(node: Definition | ast.ClassDef) -> bool:
+    return not decorators.PLAIN.issuperset(syntax.decorators(node))
 
 
 def _with_helpers(unit: Unit, scope: Located | None) -> str:
-    """The text of a class or a unit, with that of the file's functions which it calls."""
+    """The text of a class or a unit, with that of the file's functions and classes which it calls."""
     module = unit.module
     text = module.text_of(scope) if scope else unit.text
     helpers = (each for name, bound in module.bindings.items() if f"{name}(" in text for each in bound)
-    return "\n".join([text, *(module.text_of(each) for each in helpers if isinstance(each, Definition))])
+    return "\n".join(
+        [text, *(module.text_of(each) for each in helpers if isinstance(each, syntax.DEFINITIONS))]
+    )

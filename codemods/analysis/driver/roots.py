@@ -60,6 +60,8 @@ class Exposure:
     returns_watched: bool = False
     watched_names: tuple[str, ...] = ()
     """The attributes, or for a module the globals, that hold it."""
+    names_in_result: tuple[str, ...] = ()
+    """The attributes that hold it in the object that a function returns."""
 
 
 def enter(m: Machine, root: Root) -> Exposure:
@@ -73,7 +75,9 @@ def enter(m: Machine, root: Root) -> Exposure:
         if isinstance(cls, Class):
             _run_method(m, cls, function, found)
         else:
-            found.returns_watched = _exercise(m, _enter(m, function, None), unit.function)
+            result = _enter(m, function, None)
+            found.returns_watched = _exercise(m, result, unit.function)
+            found.names_in_result = _watched_attributes(result) if isinstance(result, Instance) else ()
     _run_closures(m, unit)
     return found
 

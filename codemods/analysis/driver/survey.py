@@ -214,7 +214,7 @@ class Survey:
             caller.callees.append(run)
 
     def _overridable(self, run: Run, job: _Job) -> dict[ast.AST, set[str]]:
-        """The sites that could be rewritten, each with the methods of its own object that the run called."""
+        """The sites that could be rewritten, each with the methods and layers that its object called."""
         unit = run.root.unit
         if not unit.classes or unit.function is None:
             return {}
@@ -225,6 +225,7 @@ class Survey:
             if isinstance(node, Definition) and unit.module.unit_at(node.lineno).classes == unit.classes
             for name in unit.module.own_attributes(node)
         }
+        names |= {name for name in unit.module.own_attributes(unit.function) if f"self.{name}(" in unit.text}
         writes = (
             write
             for write in run.writes
@@ -254,6 +255,8 @@ class Survey:
             found |= index.of_function(run.root, False).within(lambda each: each.classes == unit.classes)
         if exposure.watched_names and (has_flags or unit.function is None):
             found |= index.of_attributes(run.root, exposure.watched_names)
+        if exposure.names_in_result and has_flags:
+            found |= index.of_result(unit, exposure.names_in_result)
         found = found.within(lambda each: not _hands_all_on(each))
         return found.nearest(limits.OPTIONAL_CALLERS)
 
@@ -312,7 +315,8 @@ def _tail(unit: Unit) -> ast.stmt | None:
 def _takes_dtype_from_caller(write: Write) -> bool:
     """Whether its operand is an argument that the target was not computed from, such as a mask."""
     if (
-        write.site.how is not How.AUGMENTED
+        write.site.how not in (How.AUGMENTED, How.METHOD)
+        or write.partial
         or write.kind is not Kind.TENSOR
         or write.changes_dtype
         or not write.level

@@ -6,8 +6,6 @@ import ast
 import itertools
 import re
 from collections.abc import Iterator
-from itertools import islice
-from pathlib import Path
 
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.driver.callers import CallerIndex
@@ -73,7 +71,7 @@ class TrainingSurvey:
                 continue
             writes = [write for write in run.writes if write.site.module is module and not write.deliberate]
             name = unit.name.partition(".")[0]
-            if run.sites.flags_built or any(write.reaches_caller and write.flag for write in writes):
+            if run.sites.flags_built or any(map(_may_be_seen_by_a_hook, writes)):
                 hooked.add(name)
             if any(map(_changes_state, writes)):
                 is_forward = unit.function.name in ("forward", "__call__")
@@ -156,6 +154,14 @@ class TrainingSurvey:
                 yield caller
 
 
+def _may_be_seen_by_a_hook(write: Write) -> bool:
+    """A hook can keep what a layer is given or returns, and a rewrite would change what it holds."""
+    if write.reaches_caller and write.flag:
+        return True
+    is_open = not (write.intended or write.obstacle or write.observer or write.on_state)
+    return is_open and write.kind is Kind.TENSOR
+
+
 def _changes_state(write: Write) -> bool:
     """Only a training run can show whether an earlier call has saved it."""
     return write.on_state and write.kind is Kind.TENSOR and not write.in_constructor
@@ -170,22 +176,12 @@ def _calling(program: Program, module: Module, imported: str, function: str) -> 
 
 def _reaching(program: Program, module: Module, names: set[str], leads: Leads) -> Iterator[Root]:
     """The entries in other files that may use these top-level names, directly or not, nearest first."""
-    newest, seen = {module.path: sorted(names)}, {module.path}
-    for _ in range(limits.ENTRY_LEVELS if names and leads.exist else 0):
-        users: dict[Path, list[str]] = {}
-        for path, used in newest.items():
-            for name in used:
-                for user in program.users(path, name, name):
-                    if user not in seen:
-                        users.setdefault(user, []).append(name)
-        seen.update(users)
+    for users in program.users_by_level(module.path, names) if names and leads.exist else ():
         for path in users:
             if leads.may_be_in(path) and (entry := program.context(path)):
                 units = leads.units(entry)
                 direct = [unit for unit in units if any(name in unit.text for name in users[path])]
                 yield from map(Root, direct or units[::-1][: limits.OPTIONAL_CALLERS])
-        nearest = islice((path for path in users if path.name != "__init__.py"), limits.ENTRY_FILES)
-        newest = {path: program.definitions_mentioning(path, users[path]) for path in nearest}
 
 
 def _passing_flags(program: Program, module: Module) -> Iterator[Root]:

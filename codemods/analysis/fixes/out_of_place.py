@@ -33,11 +33,12 @@ def rewrite(verdict: Verdict, keep_dtype: bool, is_error: bool = False) -> list[
         return [cures.TurnOff(site.module, site.node), *_kept_results(writes)]
     if any(write.partial and write.outlived_loop for write in writes):
         return IN_LOOP
-    changes_dtype = any(write.changes_dtype for write in writes)
+    is_mixed = any(write.feels_autocast for write in writes) and verdict.is_under_autocast()
+    promoting = [write for write in writes if write.changes_dtype or (is_mixed and write.feels_autocast)]
+    changes_dtype = bool(promoting)
     # The gradient of a factor is rounded at another point once the product has another dtype.
     is_scaled = any(
-        write.changes_dtype and write.node and write.node.saves and write.operand_level is Grad.YES
-        for write in writes
+        write.node and write.node.saves and write.operand_level is Grad.YES for write in promoting
     )
     if changes_dtype and (not verdict.is_always_tensor or (is_scaled and not is_error)):
         return OTHER_DTYPE

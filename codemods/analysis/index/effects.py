@@ -89,6 +89,17 @@ class Effects:
         return any(op is not None and op.allocates for op in ops)
 
     @cached_property
+    def sets_requires_grad(self) -> bool:
+        if "requires_grad" not in self._module.text_of(self._function):
+            return False
+        names = (node for node in syntax.walk(self._function) if isinstance(node, ast.Attribute))
+        return any(
+            each.attr == "requires_grad_"
+            or (each.attr == "requires_grad" and isinstance(each.ctx, ast.Store))
+            for each in names
+        )
+
+    @cached_property
     def only_raises(self) -> bool:
         return bool(self._statements) and isinstance(self._statements[-1], ast.Raise) and not self._returns
 

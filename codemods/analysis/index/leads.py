@@ -161,8 +161,10 @@ class Leads:
         return (passed - given).isdisjoint(syntax.stored_names(unit.function))
 
     def _calls(self, module: Module, names: set[str]) -> list[ast.stmt]:
-        found = []
+        found: list[ast.stmt] = []
         for name in sorted(names):
+            if (applied := f".apply({name})") in module.code:  # which calls it for each layer
+                found += (around[-1].statement for _, around in module.words_ending(applied))
             for match, around in module.matches(re.compile(re.escape(f"{name}("))):
                 statement = around[-1].statement
                 before = module.code[max(0, match.start() - 4) : match.start()]

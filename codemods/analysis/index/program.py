@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 from autograd_fix.analysis import limits
@@ -99,6 +99,29 @@ class Program:
             paths = [each for each in paths if next(word_endings(self.text(each), name), -1) >= 0]
             self._users[key] = sorted(paths, key=lambda each: _distance(path.parts, each.parts))
         return iter(self._users[key])
+
+    def users_by_level(self, path: Path, names: set[str]) -> Iterator[dict[Path, list[str]]]:
+        """The files that use these top-level names, then those that use what they define, and so on.
+
+        Each comes with the names that it takes.
+        """
+        newest, seen = {path: sorted(names)}, {path}
+        for _ in range(limits.ENTRY_LEVELS if names else 0):
+            wider = {*newest[path], *self.definitions_mentioning(path, newest[path])}
+            if len(wider) == len(newest[path]):
+                break
+            newest[path] = sorted(wider)
+        for _ in range(limits.ENTRY_LEVELS if names else 0):
+            users: dict[Path, list[str]] = {}
+            for source, used in newest.items():
+                for name in used:
+                    for user in self.users(source, name, name):
+                        if user not in seen:
+                            users.setdefault(user, []).append(name)
+            seen.update(users)
+            yield users
+            nearest = islice((each for each in users if each.name != "__init__.py"), limits.ENTRY_FILES)
+            newest = {each: self.definitions_mentioning(each, users[each]) for each in nearest}
 
     def definitions_mentioning(self, path: Path, names: Iterable[str]) -> list[str]:
         """The top-level functions and classes whose text has one of the names, found without a parse."""

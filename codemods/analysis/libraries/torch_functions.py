@@ -11,7 +11,7 @@ from autograd_fix.analysis.python import registry, unresolved
 from autograd_fix.analysis.state import graph, views
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import escape
-from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
+from autograd_fix.analysis.state.tensors import MAYBE_DOUBLE, Data, Grad, Kind, Origin
 from autograd_fix.analysis.state.values import (
     NONE,
     Arguments,
@@ -109,9 +109,9 @@ def _wrap(m: Machine, kind: str, arguments: Arguments, at: Located) -> Value:
             return m.fresh(Kind.TENSOR)
         data = views.detached(views.loose(m, value, Kind.TENSOR))
         data.has_factory_dtype = False
-        data.dtype = (
-            data.dtype if kind == "Variable" or is_integral(data.dtype) else None
-        )  # a model is cast as a whole
+        if kind != "Variable" and not is_integral(data.dtype):
+            # A model is cast as a whole, or not at all.
+            data.dtype = MAYBE_DOUBLE if data.dtype in ("float64", MAYBE_DOUBLE) else None
         data.is_view, data.untracked, data.base.history = False, False, ()
         if kind != "Variable":
             data.storage.origin = Origin.STATE

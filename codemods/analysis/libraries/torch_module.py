@@ -215,7 +215,8 @@ def _apply(m: Machine, instance: Instance, arguments: Arguments, at: Located) ->
         and not m.tape.backwards
         and effects.only_sets_weights(function.module, function.node)
     )
-    if function is not None and m.plan.follows_models and not is_plain:
+    freezes = isinstance(function, Function) and function.effects.sets_requires_grad
+    if function is not None and (freezes or (m.plan.follows_models and not is_plain)):
         for module in list(torch_parameters.modules(m, instance)):
             m.call(function, Arguments([module]), at)
     return instance

@@ -29,6 +29,8 @@ def weights(m: Machine, instance: Instance, at: Located) -> Data | None:
         return assigned
     if instance.weights is None:
         instance.weights = graph.parameter(m, at)
+        if instance.gradient_limit is not None:
+            instance.weights.grad = instance.gradient_limit
         if instance.weights.node is not None and instance.built_at is not None:
             instance.weights.node.spot = instance.built_at
     return instance.weights
@@ -57,7 +59,9 @@ def parameters(m: Machine, owner: Data | Instance, at: Located) -> list[Data]:
     if isinstance(owner, Data):
         return [graph.presumed_weights(m, owner, at)]
     if not m.plan.trains:
-        return [graph.parameter(m, at, Grad.MAYBE)]
+        stand_in = graph.parameter(m, at, Grad.MAYBE)
+        stand_in.base.parameters_of = owner
+        return [stand_in]
     found: list[Data] = []
     for module in modules(m, owner):
         found += filter(None, [weights(m, module, at)])

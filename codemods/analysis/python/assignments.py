@@ -68,7 +68,7 @@ def locate(m: Machine, node: ast.expr) -> Place:
     holders = options(owner.value)
     if isinstance(node, ast.Attribute):
         place = Place(node, m.attribute(owner.value, node.attr, node), owner=owner)
-        if all(isinstance(each, Instance) and node.attr in each.attributes for each in holders):
+        if all(_can_be_assigned(m, each, node.attr) for each in holders):
             place.put = lambda value: set_attribute(m, owner.value, node, value)
     else:
         index = m.evaluate(node.slice)
@@ -79,6 +79,10 @@ def locate(m: Machine, node: ast.expr) -> Place:
         ):
             place.put = lambda value: _set_item(m, owner, index, node, value)
     return place
+
+
+def _can_be_assigned(m: Machine, holder: Value, name: str) -> bool:
+    return isinstance(holder, Instance) and name in holder.attributes and not classes.is_read_only(m, holder)
 
 
 def assign(m: Machine, target: ast.expr, value: Value) -> None:

@@ -10,6 +10,7 @@ from autograd_fix.analysis.index.source_files import Definition
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python import following, functions, lineage, registry, unresolved
 from autograd_fix.analysis.python.names import as_setting, definition
+from autograd_fix.analysis.state import graph
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import escape, make_state, tensors_inside
 from autograd_fix.analysis.state.tensors import Data, Kind, Origin
@@ -62,9 +63,16 @@ def instantiate(m: Machine, cls: Class, arguments: Arguments, at: Located) -> In
             for _, data in tensors_inside(m, [v for v in values if not isinstance(v, Instance)])
         )
     )
-    if instance.watched or is_given_tensors:
+    if instance.watched or is_given_tensors or (m.plan.follows_hooks and _registers_a_hook(m, cls)):
         build(m, instance)
     return instance
+
+
+def _registers_a_hook(m: Machine, cls: Class) -> bool:
+    constructor = lineage.method(m, cls, "__init__")
+    return constructor is not None and m.context.program.hooking.includes(
+        constructor.module, constructor.node
+    )
 
 
 def build(m: Machine, instance: Instance) -> None:
@@ -93,6 +101,8 @@ def build(m: Machine, instance: Instance) -> None:
         else:
             _fill_fields(m, instance, instance.cls, arguments, spot.node)
     instance.attributes.update(assigned)
+    if instance.gradient_limit is not None:
+        graph.limit_gradient(m, instance, instance.gradient_limit)
 
 
 def _fill_fields(m: Machine, instance: Instance, cls: Class, arguments: Arguments, at: Located) -> None:
@@ -180,6 +190,16 @@ def intercepts(m: Machine, cls: Class, name: str) -> bool:
     """Whether assigning to this attribute runs the class's own code."""
     found = lineage.find(m, cls, name)
     return found is not None and "property" in syntax.decorators(found[1])
+
+
+def is_read_only(m: Machine, instance: Instance) -> bool:
+    """A named tuple, or a frozen dataclass."""
+    classes = lineage.ancestors(m, instance.cls) if instance.cls else ()
+    calls = (call for each in classes for call in each.node.decorator_list if isinstance(call, ast.Call))
+    keywords = (keyword for call in calls for keyword in call.keywords)
+    return instance.native == "typing.NamedTuple" or any(
+        each.arg == "frozen" and syntax.is_true(each.value) for each in keywords
+    )
 
 
 def is_assigned_later(m: Machine, cls: Class, name: str) -> bool:

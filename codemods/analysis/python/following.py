@@ -33,6 +33,8 @@ def urgency(m: Machine, function: Function | None, arguments: Arguments, key: in
         return Urgency.WANTED
     if function is not None and (_fills_a_container(m, arguments) or _may_show_a_dtype(m, function)):
         return Urgency.WANTED
+    if function is not None and _freezes_a_part(m, function, arguments):
+        return Urgency.WANTED
     if m.plan.trains and (_runs_a_model(m, arguments) or _bears_on_training(m, function, arguments)):
         return Urgency.WANTED
     return Urgency.NONE
@@ -59,6 +61,12 @@ def _fills_a_container(m: Machine, arguments: Arguments) -> bool:
             for each in arguments.everything()
         )
     )
+
+
+def _freezes_a_part(m: Machine, function: Function, arguments: Arguments) -> bool:
+    """In a constructor, a call that is made for its effect on which weights need gradient."""
+    is_for_effect = m.mode.constructing and isinstance(m.frame.statement, ast.Expr)
+    return is_for_effect and function.effects.sets_requires_grad and _is_given_a_module(arguments)
 
 
 def _may_show_a_dtype(m: Machine, function: Function) -> bool:

@@ -11,7 +11,7 @@ from autograd_fix import facts
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.autograd import op_calls
 from autograd_fix.analysis.index.syntax import Located
-from autograd_fix.analysis.python import conditions, containers, unresolved
+from autograd_fix.analysis.python import conditions, containers, periods, unresolved
 from autograd_fix.analysis.state.guards import NEVER
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.tensors import Data, Kind
@@ -200,6 +200,7 @@ def comparison(m: Machine, node: ast.Compare) -> Value:
     holds = m.path
     for op, left, right in zip(node.ops, values, values[1:], strict=False):
         holds = m.guards.both(holds, conditions.compare(m, op, left, right))
+    periods.tie(m, node, holds)
     name = NAMES.get(type(node.ops[0]))
     tensors = [value for value in values if m.tensors(value)]
     if name is None or not tensors:

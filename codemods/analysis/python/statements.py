@@ -32,6 +32,7 @@ from autograd_fix.analysis.state.values import (
     Class,
     Const,
     Instance,
+    Items,
     Mode,
     Scalar,
     Value,
@@ -115,7 +116,10 @@ def _while(m: Machine, statement: ast.While) -> None:
         return ended
 
     found = Iterations([(ALWAYS, NONE) for _ in optional_iterations(m, statement)], exact=False)
-    _finish_loop(m, statement, run_loop(m, statement, found, iterate))
+    broken = run_loop(m, statement, found, iterate)
+    if m.path and syntax.dotted(statement.test) and isinstance(emptied := m.evaluate(statement.test), Items):
+        containers.clear(m, emptied)  # `while items` ends only so
+    _finish_loop(m, statement, broken)
 
 
 def _finish_loop(m: Machine, statement: ast.For | ast.While, broken: Guard) -> None:
@@ -155,15 +159,19 @@ def _raise(m: Machine, statement: ast.Raise) -> None:
 
 def _with(m: Machine, statement: ast.With) -> None:
     with m.mode.scope():
+        managers = []
         for item in statement.items:
-            entered = _enter_context(m, item.context_expr)
+            managers.append(m.evaluate(item.context_expr))
+            entered = _enter_context(m, managers[-1], item.context_expr)
             if item.optional_vars is not None:
                 m.assign(item.optional_vars, entered)
         m.execute(statement.body)
+        for manager in reversed(managers) if m.path else ():
+            if isinstance(manager, Instance) and (leave := lineage.method(m, manager.cls, "__exit__")):
+                functions.call(m, leave, Arguments([manager, NONE, NONE, NONE]), statement)
 
 
-def _enter_context(m: Machine, node: ast.expr) -> Value:
-    manager = m.evaluate(node)
+def _enter_context(m: Machine, manager: Value, node: ast.expr) -> Value:
     if not any(isinstance(option, Mode) for option in options(manager)):
         manager = _by_name(node) or manager
     m.mode.enter(manager)

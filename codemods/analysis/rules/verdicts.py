@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
+from autograd_fix.analysis.driver import autocast
 from autograd_fix.analysis.driver.outcome import PROMISED
 from autograd_fix.analysis.driver.runs import Run
 from autograd_fix.analysis.driver.survey import Survey
@@ -30,6 +32,8 @@ class Verdict:
     """Those that ran on behalf of a caller."""
     other_kinds: set[Kind] = field(default_factory=set)
     site_obstacle: str | None = None
+    is_under_autocast: Callable[[], bool] = lambda: False
+    """Whether the project may run it so. Only a rewrite asks, as the answer takes a search."""
 
     @property
     def kinds(self) -> set[Kind]:
@@ -171,7 +175,9 @@ def judge(survey: Survey) -> dict[ast.AST, Verdict]:
     finished = {run.root.unit for run in survey.runs if not run.is_stopped}
     failed = {run.root.unit for run in survey.runs if run.is_stopped} - finished
     for verdict in verdicts.values():
-        if failed and module.unit_at(verdict.site.node.lineno) in failed:
+        unit = module.unit_at(verdict.site.node.lineno)
+        verdict.is_under_autocast = partial(autocast.may_reach, survey.context.program, unit)
+        if unit in failed:
             verdict.site_obstacle = TOO_COMPLEX
     return verdicts
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
+from autograd_fix.analysis import limits
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state.frames import Spot
 from autograd_fix.analysis.state.guards import Guard
@@ -89,6 +90,27 @@ def parameter(m: Machine, node: Located, level: Grad = Grad.YES) -> Data:
 
 def set_requires_grad(m: Machine, data: Data, wanted: object, node: Located) -> None:
     """`wanted` is True, False, or anything else if it is unknown."""
+    _set_requires_grad(m, data, wanted, node)
+    if data.base.unbuilt_model is not None:
+        limit_gradient(m, data.base.unbuilt_model, data.grad)
+    elif data.base.parameters_of is not None:
+        limit_gradient(m, data.base.parameters_of, max(data.grad, Grad.MAYBE))  # a caller may thaw them
+
+
+def limit_gradient(m: Machine, model: Instance, level: Grad) -> None:
+    """Freeze or thaw all the parameters under a module."""
+    modules = [model]
+    for module in modules:
+        m.budget.spend(limits.VISIT_WORK * (1 + len(module.attributes)))
+        module.gradient_limit = level
+        for part in (module.weights, *module.held()):
+            if isinstance(part, Instance) and part.is_module and part not in modules:
+                modules.append(part)
+            elif isinstance(part, Data) and part.base.is_parameter and part.base.leaf is not None:
+                part.grad = min(level, part.base.leaf.level)
+
+
+def _set_requires_grad(m: Machine, data: Data, wanted: object, node: Located) -> None:
     data.show(Kind.TENSOR)
     if data.node is not None and data.base.leaf is None and data.level > Grad.MAYBE:
         return

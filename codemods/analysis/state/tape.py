@@ -112,6 +112,8 @@ class Write:
     arithmetic: bool = False
     changes_dtype: bool = False
     """Whether the out-of-place form may take another dtype from its operands."""
+    feels_autocast: bool = False
+    """Whether it would take another dtype if a caller had turned autocast on."""
     twin_is_cast: bool = False
     """Whether autocast may give the out-of-place form another dtype."""
     needs_its_op: bool = False

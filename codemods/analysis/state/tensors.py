@@ -105,6 +105,8 @@ class Base:
     is_layer = False
     """The program has tested whether it is one of torch's layers."""
     is_buffer = False
+    parameters_of: Instance | None = None
+    """In a run that does not train, the module whose parameters it stands for."""
     unbuilt_model: Instance | None = None
     """The module whose parameters it stands for, if its constructor had not run when they were listed."""
     stands_for_model = False

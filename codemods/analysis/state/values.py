@@ -15,7 +15,7 @@ from autograd_fix.facts import Variant
 if TYPE_CHECKING:
     from autograd_fix.analysis.index.source_files import FunctionNode, Module
     from autograd_fix.analysis.state.frames import Frame, Spot
-    from autograd_fix.analysis.state.tensors import Data
+    from autograd_fix.analysis.state.tensors import Data, Grad
 
 
 class Value:
@@ -250,6 +250,8 @@ class Instance(Holder):
     built_at: Spot | None = None
     weights: Data | None = None
     """One tensor for its parameters: those of a layer, or of a module in the calls that are not followed."""
+    gradient_limit: Grad | None = None
+    """Set when its parameters are frozen or thawed, which holds for those that are yet to be built too."""
     is_root = False
     """Made up to run a method, so that its real class may be a subclass."""
 

@@ -1,0 +1,96 @@
+"""Where a name is used, in its own file and in those that can import it."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from autograd_fix.analysis import limits
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index.program import Program
+from autograd_fix.analysis.index.source_files import Module, Unit
+
+
+@dataclass(frozen=True)
+class Mention:
+    unit: Unit
+    statement: ast.stmt
+    before: str
+    """The text just before the name."""
+
+
+class MentionIndex:
+    def __init__(self, program: Program, nearest_only: bool) -> None:
+        self._program, self._nearest_only = program, nearest_only
+        self._mentions: dict[tuple[Module, str, str], list[Mention] | None] = {}
+
+    def search(self, module: Module, imported_as: str, name: str, within: str = "") -> list[Mention] | None:
+        """None if the name is used in too many files, or in places that cannot be told."""
+        key = (module, imported_as, name + within)
+        if key not in self._mentions:
+            program = self._program
+            most = limits.OPTIONAL_CALLERS if self._nearest_only else limits.CALLERS + 1
+            paths = list(
+                islice(
+                    (
+                        path
+                        for path in program.users(module.path, imported_as, name)
+                        if re.search(within, program.text(path))
+                    ),
+                    most,
+                )
+            )
+            if len(paths) > limits.CALLERS:
+                self._mentions[key] = None
+            else:
+                others = list(filter(None, map(program.context, paths)))
+                found = [each for other in (module, *others) for each in _mentions(other, name, module)]
+                self._mentions[key] = found  # packages may rename it in a circle
+                renamed = [
+                    self.search(other, alias, alias)
+                    for other in others
+                    if other.path.name == "__init__.py"
+                    for alias in other.aliases.get(name, ())
+                    if alias != name
+                ]
+                found += [each for mentions in renamed for each in mentions or () if each not in found]
+                # What is looked up by a string may be called from anywhere.
+                if None in renamed or any(each.before.endswith(('"', "'")) for each in found):
+                    self._mentions[key] = None
+        return self._mentions[key]
+
+
+def _mentions(module: Module, name: str, source: Module) -> Iterator[Mention]:
+    is_shadowed = module is not source and any(
+        isinstance(s, syntax.DEFINITIONS) for s in module.bindings.get(name, ())
+    )
+    is_looked_up = name[0] != "." and module.looks_up_globals
+    aliases = module.aliases.get(name.lstrip("."), ())
+    for offset, around in module.words_ending(name, *aliases):
+        statement = around[-1].statement
+        before = module.code[max(0, offset - 12) : offset]
+        is_part_of_word = name[0] != "." and (
+            before[-1:].isalnum()
+            or before.endswith(("_", "`"))
+            or (before.endswith(('"', "'")) and not (is_looked_up or _gets_attribute(statement, name)))
+        )
+        if (
+            is_part_of_word
+            or (is_shadowed and not before.endswith("."))
+            or before.endswith(("def ", "class ", "-> "))
+        ):
+            continue
+        if not isinstance(statement, (ast.Import, ast.ImportFrom)):
+            is_class_body = len(around) > 1 and isinstance(around[-2].statement, ast.ClassDef)
+            unit = module.unit_at(statement.lineno)
+            if unit.function is not None or not is_class_body:
+                yield Mention(unit, statement, before)
+
+
+def _gets_attribute(statement: ast.stmt, name: str) -> bool:
+    calls = (node for node in syntax.walk(*syntax.heads(statement)) if isinstance(node, ast.Call))
+    given = (each for call in calls if syntax.last_name(call) == "getattr" for each in call.args[1:2])
+    return any(isinstance(each, ast.Constant) and each.value == name for each in given)

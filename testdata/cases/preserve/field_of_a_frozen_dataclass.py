@@ -1,0 +1,20 @@
+"""The field cannot be assigned to."""
+
+import torch
+from torch import nn
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class O:
+    h: torch.Tensor
+
+
+def f(net, x):
+    o = O(net(x))
+    o.h.mul_(2)
+    return o.h
+
+
+def main():
+    return f(nn.Linear(3, 3), torch.ones(3))

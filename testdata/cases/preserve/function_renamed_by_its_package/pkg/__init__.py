@@ -1,0 +1,1 @@
+from .ops import _scale as scale

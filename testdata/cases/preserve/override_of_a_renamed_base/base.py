@@ -1,0 +1,16 @@
+from torch import nn
+
+
+class Base(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.l = nn.Linear(3, 3)
+
+    def post(self, h):
+        return h * 2
+
+    def forward(self, x):
+        h = self.l(x)
+        y = self.post(h)
+        y += x
+        return y + h
