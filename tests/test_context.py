@@ -124,3 +124,40 @@ CARRIED = """\
 def test_lightning_calls_its_hooks_in_its_own_way(automatic, method, body, codes):
     result = rewrite({"model.py": LIGHTNING.format(automatic=automatic, method=method, body=body)})
     assert [each.code for each in result.findings if each.severity != "warning"] == codes
+
+
+def test_a_distribution_has_saved_the_probabilities_that_it_hands_out():
+    policy = (
+        "def act(head, x, allowed):\n"
+        "    probs = torch.distributions.Categorical(logits=head(x)).probs\n"
+        "    probs[allowed == 0] = 0\n"
+        "    return probs\n"
+    )
+    assert rewrite({"policy.py": HEAD + policy}).places("error", "suspect") == {("policy.py", 7)}
+
+
+def test_an_embedding_with_max_norm_is_judged_in_a_file_with_no_other_write():
+    model = (
+        "class Scorer(nn.Module):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.table = nn.Embedding(5, 4, max_norm=1.0)\n\n"
+        "    def forward(self, x, index):\n"
+        "        scores = x @ self.table.weight.t()\n"
+        "        return scores.sum() + self.table(index).sum()\n"
+    )
+    assert rewrite({"model.py": HEAD + model}).places("error", "suspect") == {("model.py", 12)}
+
+
+def test_a_forward_is_not_repeated_inside_the_loop_that_uses_up_its_results():
+    script = (
+        "net = nn.Sequential(nn.Linear(4, 8), nn.Linear(8, 1))\n"
+        "optimizer = torch.optim.SGD(net.parameters(), lr=0.1)\n"
+        "losses = [net(torch.randn(3, 4)).mean() for _ in range(3)]\n"
+        "while losses:\n"
+        "    losses.pop().backward()\n"
+        "    optimizer.step()\n"
+    )
+    result = rewrite({"train.py": HEAD + script}, Options(unsafe_fixes=True))
+    assert result.places("error") == {("train.py", 10)}
+    assert result.files["train.py"] == HEAD + script

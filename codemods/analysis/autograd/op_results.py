@@ -7,6 +7,7 @@ import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from autograd_fix.analysis import limits
 from autograd_fix.analysis.autograd.op_binding import EXTRA, dtype_of, is_integral, named
 from autograd_fix.analysis.state import graph, views
 from autograd_fix.analysis.state.machine import Machine
@@ -49,6 +50,8 @@ _FACTORIES = _FLOAT_FACTORIES.union(_FILLS)
 _FOLLOWS_MEMORY_FORMAT = re.compile("conv|pool|batch_?norm", re.IGNORECASE)
 """These give a channels-last result for a channels-last input."""
 _KEEP_INTEGERS = frozenset({"add", "sub", "mul", "floordiv", "mod"})
+_DECOMPOSITIONS = frozenset({"svd", "eig", "eigh", "qr"})
+"""These save all their results. The facts record only the first."""
 _DIVISIONS = frozenset({"truediv", "div", "divide", "true_divide"})
 _WIDTHS = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 
@@ -98,6 +101,9 @@ def _several(m: Machine, call: Call, node: Node | None) -> Items:
     elif node is not None and call.form.differentiable_outputs == {0} and isinstance(second, Data):
         second.dtype, second.has_dimensions = "int64", call.short_name in ("topk", "sort")
         graph.save(node, m.path, second, call.short_name, node.level, None).is_own = True
+    if node is not None and call.short_name in _DECOMPOSITIONS:
+        for _, factor in (pair for each in outputs[1:] for pair in m.tensors(each)):
+            graph.save(node, m.path, factor, call.short_name, node.level, None).is_own = True
     if call.short_name == "LSTM":
         outputs[1] = m.sequence([outputs[1], _new(m, call, node)], "tuple")
     result = m.sequence(outputs, "tuple")
@@ -240,6 +246,11 @@ def _shared(m: Machine, call: Call, data: Data) -> Value:
         piece = views.restricted(m, data, name, call.at) if op.aliasing == "multi" else views.view(data)
         piece.layout = Layout.STRIDED if piece.layout is Layout.DENSE else piece.layout
         piece.is_pieces = True
+        count = constant(named(op, call.operands, "chunks"))
+        if isinstance(count, int) and 1 < count <= limits.UNROLLED_RANGE:
+            return m.sequence(
+                (views.iterated(m, piece, piece.base, i, call.at) for i in range(count)), "tuple"
+            )
         pieces = m.sequence([], "tuple")
         pieces.rest = piece
         return pieces

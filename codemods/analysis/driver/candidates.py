@@ -30,11 +30,8 @@ def units(program: Program, module: Module, assume_tensors: bool) -> list[Unit]:
             if unit in flagged
             or not (_is_never_recorded(program, unit) or (only_loads_data(unit) and not assume_tensors))
         ]
-        return list(
-            dict.fromkeys(
-                [*found, *_users_of_flag_factories(program, module), *_users_of_switched_layers(module)]
-            )
-        )
+        found += (*_users_of_flag_factories(program, module), *_users_of_switched_layers(module))
+        return list(dict.fromkeys([*found, *_users_of_renormalising_layers(module)]))
     if "def forward(" not in module.code and not (
         program.training.exist and program.imports.importers(module.path)
     ):
@@ -154,6 +151,16 @@ def _users_of_flag_factories(program: Program, module: Module) -> Iterator[Unit]
 def _users_of_switched_layers(module: Module) -> Iterator[Unit]:
     for name in sorted(module.switched_layers):
         for _, around in module.matches(re.compile(rf"\b{name}\(")):
+            yield _user(module.unit_at(around[-1].statement.lineno))
+
+
+def _users_of_renormalising_layers(module: Module) -> Iterator[Unit]:
+    """An embedding with `max_norm` writes its weight at each call."""
+    for _, around in module.words_ending("max_norm"):
+        calls = (
+            each for each in syntax.walk(*syntax.heads(around[-1].statement)) if isinstance(each, ast.Call)
+        )
+        if any(syntax.last_name(each).startswith("Embedding") for each in calls):
             yield _user(module.unit_at(around[-1].statement.lineno))
 
 

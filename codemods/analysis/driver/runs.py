@@ -215,7 +215,10 @@ def _needed_for(write: Write, plan: Plan, unit: Unit) -> tuple[int, ...]:
     """What will not be rewritten matters only for a fault, and `Tape.wanted` has the calls for that."""
     is_own = write.spot.module.unit_at(write.spot.node.lineno) == unit
     if write.on_state:
-        is_asked = (is_own or not plan.is_entry) and (write.recording or write.has_spoilt or plan.trains)
+        # A method under `no_grad` is run only if one that records calls it, and may have saved this state.
+        is_in_a_helper = is_own and unit.function is not None and syntax.turns_grad_off(unit.function)
+        may_spoil = write.recording or write.has_spoilt or plan.trains or is_in_a_helper
+        is_asked = (is_own or not plan.is_entry) and may_spoil
         return write.target.storage.returned_by if is_asked else ()
     if is_own:
         return write.unfollowed if write.flag or (write.level and not write.intended) else ()

@@ -96,6 +96,8 @@ def _in_one_function(record: Backward, spoilt: set[Node], time: int, loop: Loop 
     made_names = {name for each in statements for name in _sets(each)}
     if isinstance(head := loop and loop.spot.node, ast.For) and syntax.loaded_names(head.iter) & made_names:
         return None  # the loop would go on over the old values
+    if isinstance(head, ast.While) and syntax.loaded_names(head.test) & made_names:
+        return None  # it might never end
     others = [
         each
         for each in earlier

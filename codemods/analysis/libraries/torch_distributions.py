@@ -8,8 +8,9 @@ from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python import registry, unresolved
 from autograd_fix.analysis.state import views
 from autograd_fix.analysis.state.machine import Machine
+from autograd_fix.analysis.state.references import escape
 from autograd_fix.analysis.state.tensors import Data
-from autograd_fix.analysis.state.values import NONE, Arguments, Instance, Method, Table, Value
+from autograd_fix.analysis.state.values import NONE, Arguments, Const, Instance, Method, Table, Value
 
 _METHODS = ("log_prob", "sample", "rsample", "entropy", "cdf", "icdf")
 
@@ -35,6 +36,12 @@ class Distribution(registry.Native):
             return None
         if name in _METHODS:
             return Method(instance, name)
+        logits = instance.children.entries.get("logits") if isinstance(instance.children, Table) else None
+        is_softmax = name == "probs" and (instance.native or "").endswith("Categorical")
+        if is_softmax and logits is not None and (softmax := facts.op("torch.softmax")):
+            probs = op_calls.apply(m, "torch.softmax", softmax, Arguments([logits, Const(-1)]), at)
+            escape(m, [probs], at)  # the distribution samples from it
+            return probs
         return unresolved.call_escaping(m, Arguments([instance.children]), at)
 
     def call_method(
