@@ -15,7 +15,13 @@ from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
 from autograd_fix.analysis.state.values import NONE, Arguments, Const, Scalar, Truth, Value, constant
 
 
-@registry.attribute("shape", "ndim", "dtype", "device", "is_cuda", "layout", "is_leaf", "training")
+@registry.attribute("shape")
+def _shape(m: Machine, data: Data, at: Located) -> Value | None:
+    data.base.has_shape = True
+    return _metadata(m, data, at)
+
+
+@registry.attribute("ndim", "dtype", "device", "is_cuda", "layout", "is_leaf", "training")
 def _metadata(m: Machine, data: Data, at: Located) -> Value:
     read(m, m.path, data, at, only_shape=True)
     return Scalar()

@@ -85,7 +85,8 @@ def memo_key(index: Value) -> str:
 def _of_data(m: Machine, data: Data, index: Value, node: ast.Subscript) -> Value:
     if data.kind is Kind.NUMBER:
         return Scalar()
-    if not is_array(m, data, index, node):
+    is_shaped = data.base.has_shape and data.kind is Kind.UNKNOWN and not is_text(index)
+    if not (is_array(m, data, index, node) or is_shaped):
         read_all(m, [index], node)
         if data.attributes is not None and memo_key(index) in data.attributes:
             return m.narrow(data.attributes[memo_key(index)])

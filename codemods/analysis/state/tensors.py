@@ -127,6 +127,8 @@ class Base:
     grad_is_read = False
     arithmetic = False
     used_as_number = False
+    has_shape = False
+    """Its `shape` was read, so its items are no settings."""
     indexed_as_tensor = False
     tensor_when: Guard = ALWAYS
     """Narrowed by the program's own `isinstance` tests."""
