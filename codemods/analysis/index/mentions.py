@@ -75,7 +75,9 @@ def _mentions(module: Module, name: str, source: Module) -> Iterator[Mention]:
         is_part_of_word = name[0] != "." and (
             before[-1:].isalnum()
             or before.endswith(("_", "`"))
-            or (before.endswith(('"', "'")) and not (is_looked_up or _gets_attribute(statement, name)))
+            or (
+                before.endswith(('"', "'")) and not (is_looked_up or _gets_attribute(module, statement, name))
+            )
         )
         if (
             is_part_of_word
@@ -90,7 +92,9 @@ def _mentions(module: Module, name: str, source: Module) -> Iterator[Mention]:
                 yield Mention(unit, statement, before)
 
 
-def _gets_attribute(statement: ast.stmt, name: str) -> bool:
+def _gets_attribute(module: Module, statement: ast.stmt, name: str) -> bool:
+    if "getattr(" not in module.text_of(statement):
+        return False  # a table of names can be long to walk
     calls = (node for node in syntax.walk(*syntax.heads(statement)) if isinstance(node, ast.Call))
     given = (each for call in calls if syntax.last_name(call) == "getattr" for each in call.args[1:2])
     return any(isinstance(each, ast.Constant) and each.value == name for each in given)
