@@ -18,11 +18,12 @@ _NAME = "autocast"
 
 def may_reach(program: Program, unit: Unit) -> bool:
     """By other code of its file, or by a file that uses it, or by the training code which that imports."""
-    module, files = unit.module, program.files_with(f"{_NAME}(")
+    module = unit.module
     if unit.function is None or unit in module.outline.units(Mark.BACKWARD):
         return False
     if _units_that_turn_it_on(module) - {unit}:
         return True
+    files = program.files_with(f"{_NAME}(")
     for users in program.users_by_level(module.path, {unit.name.partition(".")[0]}) if files else ():
         trainers = (
             path
@@ -46,12 +47,12 @@ def _units_that_turn_it_on(module: Module) -> set[Unit]:
     return {
         module.unit_at(statement.lineno)
         for statement in statements
-        if any(map(_is_enabled, syntax.walk(*syntax.heads(statement))))
+        if any(map(_is_enabled, syntax.calls_in(statement)))
     }
 
 
-def _is_enabled(node: ast.AST) -> bool:
-    if not isinstance(node, ast.Call) or syntax.last_name(node) != _NAME:
+def _is_enabled(node: ast.Call) -> bool:
+    if syntax.last_name(node) != _NAME:
         return False
     switches = (*node.args[:1], *(each.value for each in node.keywords if each.arg == "enabled"))
     return not any(isinstance(each, ast.Constant) and each.value is False for each in switches)

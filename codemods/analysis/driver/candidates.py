@@ -157,9 +157,7 @@ def _users_of_switched_layers(module: Module) -> Iterator[Unit]:
 def _users_of_renormalising_layers(module: Module) -> Iterator[Unit]:
     """An embedding with `max_norm` writes its weight at each call."""
     for _, around in module.words_ending("max_norm"):
-        calls = (
-            each for each in syntax.walk(*syntax.heads(around[-1].statement)) if isinstance(each, ast.Call)
-        )
+        calls = syntax.calls_in(around[-1].statement)
         if any(syntax.last_name(each).startswith("Embedding") for each in calls):
             yield _user(module.unit_at(around[-1].statement.lineno))
 

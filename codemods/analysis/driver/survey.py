@@ -226,11 +226,7 @@ class Survey:
             for name in unit.module.own_attributes(node)
         }
         names |= {name for name in unit.module.own_attributes(unit.function) if f"self.{name}(" in unit.text}
-        writes = (
-            write
-            for write in run.writes
-            if write.level and not (write.intended or write.obstacle or write.observer or write.on_state)
-        )
+        writes = (write for write in run.writes if write.level and write.is_rewritable)
         return {
             write.site.node: names
             for write in writes

@@ -158,8 +158,7 @@ def _may_be_seen_by_a_hook(write: Write) -> bool:
     """A hook can keep what a layer is given or returns, and a rewrite would change what it holds."""
     if write.reaches_caller and write.flag:
         return True
-    is_open = not (write.intended or write.obstacle or write.observer or write.on_state)
-    return is_open and write.kind is Kind.TENSOR
+    return write.is_rewritable and write.kind is Kind.TENSOR
 
 
 def _changes_state(write: Write) -> bool:

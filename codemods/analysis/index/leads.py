@@ -155,7 +155,7 @@ class Leads:
         if self._marks[0] is not Mark.GIVEN_LOSS or unit.function is None:
             return True
         given = {parameter.arg for parameter, _ in syntax.parameters(unit.function.args)}
-        calls = (node for node in syntax.walk(*syntax.heads(call)) if isinstance(node, ast.Call))
+        calls = syntax.calls_in(call)
         arguments = (argument for node in calls for argument in (*node.args, *node.keywords))
         passed = {name for argument in arguments for name in syntax.loaded_names(argument)}
         return (passed - given).isdisjoint(syntax.stored_names(unit.function))
@@ -179,8 +179,7 @@ class Leads:
 
     def _is_of_a_library(self, module: Module, statement: ast.stmt, name: str) -> bool:
         """Whether what the statement calls by that name is imported from outside the project."""
-        nodes = syntax.walk(*syntax.heads(statement))
-        calls = (node for node in nodes if isinstance(node, ast.Call) and syntax.last_name(node) == name)
+        calls = (node for node in syntax.calls_in(statement) if syntax.last_name(node) == name)
         roots = {(syntax.dotted(call.func) or "").partition(".")[0] for call in calls}
         if len(roots) != 1:
             return False

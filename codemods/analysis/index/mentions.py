@@ -95,6 +95,6 @@ def _mentions(module: Module, name: str, source: Module) -> Iterator[Mention]:
 def _gets_attribute(module: Module, statement: ast.stmt, name: str) -> bool:
     if "getattr(" not in module.text_of(statement):
         return False  # a table of names can be long to walk
-    calls = (node for node in syntax.walk(*syntax.heads(statement)) if isinstance(node, ast.Call))
+    calls = syntax.calls_in(statement)
     given = (each for call in calls if syntax.last_name(call) == "getattr" for each in call.args[1:2])
     return any(isinstance(each, ast.Constant) and each.value == name for each in given)

@@ -107,6 +107,11 @@ def positions(body: list[ast.stmt], point: tuple[int, int]) -> list[Position]:
         candidates = blocks(block[place])
 
 
+def calls_in(statement: ast.stmt) -> list[ast.Call]:
+    """Those of the statement itself, and not of the blocks under it."""
+    return [node for node in walk(*heads(statement)) if isinstance(node, ast.Call)]
+
+
 def dotted(node: ast.expr) -> str | None:
     """`a.b.c` as text, if that is all there is to the expression."""
     if isinstance(node, ast.Name):

@@ -163,6 +163,11 @@ class Write:
     """A call whose result is dropped, so that a rewrite must assign it."""
     shadow_of: Write | None = None
 
+    @property
+    def is_rewritable(self) -> bool:
+        """As far as this one execution shows."""
+        return not (self.intended or self.obstacle or self.observer or self.on_state)
+
     def copy(self) -> Write:
         other = Write.__new__(Write)
         other.__dict__ = self.__dict__.copy()
