@@ -172,20 +172,20 @@ class Leads:
                 if (
                     is_whole
                     and not isinstance(statement, ast.ClassDef)
-                    and not self._is_of_a_library(module, statement, name.lstrip("."))
+                    and self._may_call_the_project(module, statement, name.lstrip("."))
                 ):
                     found.append(statement)
         return found
 
-    def _is_of_a_library(self, module: Module, statement: ast.stmt, name: str) -> bool:
-        """Whether what the statement calls by that name is imported from outside the project."""
+    def _may_call_the_project(self, module: Module, statement: ast.stmt, name: str) -> bool:
+        """Whether the statement calls something by that name which is not imported from a library."""
         calls = (node for node in syntax.calls_in(statement) if syntax.last_name(node) == name)
         roots = {(syntax.dotted(call.func) or "").partition(".")[0] for call in calls}
         if len(roots) != 1:
-            return False
+            return bool(roots)
         sources = module.sources_of(roots.pop(), module.unit_at(statement.lineno))
         locate = self._program.imports.locate
-        return bool(sources) and not any(locate(module.path, *source) for source in sources)
+        return not sources or any(locate(module.path, *source) for source in sources)
 
 
 def _called_as(unit: Unit) -> str:
