@@ -155,3 +155,9 @@ def test_a_step_that_is_too_costly_to_repeat_carries_no_graph():
         "        self.note()\n"
     )
     assert rewrite({"model.py": HEAD + trainer}).places("error", "suspect") == set()
+
+
+def test_a_name_in_a_comment_is_no_caller():
+    halve = "def halve(x):\n    x /= 2\n    return torch.relu(x)\n\n\n"
+    others = "".join(f"def other_{n}(x):\n    return x + {n}  # halve(x) first\n\n\n" for n in range(40))
+    assert "x = x / 2" in rewrite({"model.py": HEAD + halve + others}).files["model.py"]

@@ -64,6 +64,7 @@ NEWER_SYNTAX = {
     "generics": "class Box[T: (int, str)]:\n    def get[\n        U,\n    ](self, u: U) -> T: ...\n",
     "bases": "class Pair[T](tuple): ...\n",
     "quotes": 'def show(d):\n    return "é" f"{d["key"]:>{d["width"]}} {"\\n".join(d)}"\n',
+    "brackets": 'def show(d):\n    return f"{d["a)"]}"\n',
     "lines": 'def show(d):\n    return f"{\n        d  # why\n    }"\n',
     "groups": "try:\n    pass\nexcept* OSError:\n    pass\n",
 }

@@ -33,6 +33,8 @@ Kind = Literal["module", "notebook", "fragment"]
 
 _INDENT_OF_CODE = re.compile(r"^(?:[ \t\f]*\f)?([ \t]*)[^\s#]", re.MULTILINE)
 _PYTHON_2 = ("Missing parentheses in call", "multiple exception types", "leading zeros")
+_OF_BRACKETS = ("unmatched", "closing parenthesis")
+_FORMATTED_STRING = re.compile(r"""\b(?:r?[ft]|[ft]r)["']""", re.IGNORECASE)
 _MAX_SIZE_FOR_LIBCST = 1_000_000
 _MAX_CHAIN_FOR_LIBCST = 2_000  # its parser has no limit of its own, and overflows the stack
 
@@ -196,7 +198,7 @@ class Document:
             message, line = error.msg, max(1, (error.lineno or 1) - part.header.count("\n"))
         if message.startswith("too many"):
             raise SourceError(self.path, f"{TOO_DEEP}: {message}", line, part.cell)
-        if len(code) <= _MAX_SIZE_FOR_LIBCST and longest_chain(code) <= _MAX_CHAIN_FOR_LIBCST:
+        if _is_for_libcst(code, message):
             from autograd_fix.source.newer_syntax import mask_newer_syntax
 
             if masked := mask_newer_syntax(code):
@@ -262,6 +264,13 @@ def is_notebook(path: Path) -> bool:
 
 def _size_limit(path: Path) -> int:
     return MAX_NOTEBOOK_SIZE if is_notebook(path) else MAX_CODE_SIZE
+
+
+def _is_for_libcst(code: str, error: str) -> bool:
+    """Whether it may be newer Python than ours, and LibCST, which is slow to load, can be asked."""
+    if error.startswith(_OF_BRACKETS) and not _FORMATTED_STRING.search(code):
+        return False  # only the quotes inside these have changed how brackets pair up
+    return len(code) <= _MAX_SIZE_FOR_LIBCST and longest_chain(code) <= _MAX_CHAIN_FOR_LIBCST
 
 
 def _header_for(source: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
+from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import tensors_inside
 from autograd_fix.analysis.state.tape import Tensors
@@ -141,9 +142,7 @@ def has_a_tensor(tensors: Tensors) -> bool:
 
 
 def _is_named_dim(given: Operand) -> bool:
-    return given.expression is not None and any(
-        word in ast.unparse(given.expression) for word in ("dim", "axis")
-    )
+    return given.expression is not None and syntax.mentions(given.expression, "dim", "axis")
 
 
 def show_tensors(m: Machine, op: Op, operands: Operands) -> None:

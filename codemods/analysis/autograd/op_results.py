@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.autograd.op_binding import EXTRA, dtype_of, is_integral, named
+from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.state import graph, views
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.tape import Node
@@ -360,5 +361,5 @@ def _only_moves(call: Call) -> bool:
     if like is None:
         return named(call.op, call.operands, "device") is not None
     return isinstance(like.value, Const) or (
-        like.expression is not None and "device" in ast.unparse(like.expression)
+        like.expression is not None and syntax.mentions(like.expression, "device")
     )

@@ -30,7 +30,19 @@ def find(m: Machine, record: Backward, updates: list[Clash]) -> list[StaleGraph]
     found = found or [*_after_unresolved_step(m, record), *_after_reload(m, record)]
     for stale in found:
         _trace(stale)
+        if stale.doubt is None and _may_be_cut(stale):
+            stale.doubt = Doubt.UNFINISHED
     return found
+
+
+def _may_be_cut(stale: StaleGraph) -> bool:
+    """Whether every way to it leads through a helper that was not followed, and that may detach."""
+    shown = set(stale.sources)
+    for node in reversed(stale.backward.reached):
+        is_guessed = node.model is None and any(save.is_deferred for save in node.saves)
+        if not is_guessed and any(parent in shown for _, parent in node.parents):
+            shown.add(node)
+    return shown.isdisjoint(stale.backward.starts)
 
 
 def _freed(m: Machine, record: Backward) -> Iterator[StaleGraph]:
@@ -38,7 +50,7 @@ def _freed(m: Machine, record: Backward) -> Iterator[StaleGraph]:
         node
         for node, guard in record.reached.items()
         if node.freed and any(map(_is_surely_kept, node.saves))
-        and m.paths.is_certain(m.guards.jointly(guard, node.freed))
+        and m.paths.is_certain(m.guards.jointly(m.guards.both(guard, node.guard), node.freed))
     ]  # fmt: skip
     if freed and freed[0].last_backward is not None:
         saves = [save for node in freed for save in node.saves]

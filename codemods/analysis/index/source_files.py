@@ -333,8 +333,10 @@ class Module:
     def own_attributes(self, method: Located) -> set[str]:
         """The `x` of each `self.x`. With them "" if `self` is used whole, and "super" if that is how."""
         if method not in self._attributes:
-            text = self.text_of(method).partition(":\n")[2] or "self"
-            names = self._attributes[method] = set(re.findall(r"\bself\b(?:\.(\w+))?", text))
+            own = method.args.args[0].arg if isinstance(method, Definition) and method.args.args else "self"
+            text = self.text_of(method)
+            uses = re.findall(rf"\b{own}\b(?:\.(\w+))?", text)
+            names = self._attributes[method] = set(uses[1:] if uses[:1] == [""] else uses)  # the parameter
             if "super(" in text:
                 names |= {"", "super"}
             if names & {"children", "modules", "named_children", "named_modules", "_modules"}:

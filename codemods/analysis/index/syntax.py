@@ -128,6 +128,15 @@ def last_name(node: ast.expr) -> str:
     return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
 
 
+def mentions(node: ast.AST, *words: str) -> bool:
+    """Whether a name, an attribute or a string in it contains one of the words."""
+    for inner in walk(node):
+        text = getattr(inner, "id", None) or getattr(inner, "attr", None) or getattr(inner, "value", None)
+        if isinstance(text, str) and any(word in text for word in words):
+            return True
+    return False
+
+
 def root_name(node: ast.expr) -> str | None:
     """`a` of `a.b[0].c()`."""
     while isinstance(node, (ast.Attribute, ast.Subscript, ast.Call)):

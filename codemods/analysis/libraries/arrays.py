@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
+from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python import registry
 from autograd_fix.analysis.state import views
@@ -25,5 +26,5 @@ def _array(m: Machine, name: str, arguments: Arguments, at: Located) -> Value:
     if given and _ARRAY_VIEWS.match(name.rpartition(".")[2]):
         return views.detached(views.loose(m, given[0][1], Kind.ARRAY))
     array = m.fresh(Kind.ARRAY, Grad.NO)
-    array.dtype = "float32" if isinstance(at, ast.Call) and "float32" in ast.unparse(at) else "float64"
+    array.dtype = "float32" if isinstance(at, ast.Call) and syntax.mentions(at, "float32") else "float64"
     return array

@@ -119,7 +119,13 @@ def _has_attribute(m: Machine, arguments: Arguments, at: Located) -> Value:
         and lineage.find(m, owner.cls, name)
     ):
         return Const(True)
-    return Scalar()
+    if not isinstance(owner, Instance) or not isinstance(name, str):
+        return Scalar()
+    stored = owner.attributes.get(name)
+    is_missing = isinstance(stored, Data) and stored.storage.is_missing
+    holds = m.guards.decision()
+    m.paths.assume_equal(holds, m.paths.decide(("hasattr", owner, name, None if is_missing else stored)))
+    return Truth(holds)
 
 
 @registry.function("isinstance")

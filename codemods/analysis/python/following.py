@@ -9,11 +9,11 @@ from autograd_fix.analysis import limits
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.enums import Enum
 from autograd_fix.analysis.index.outline import Mark
-from autograd_fix.analysis.python import lineage, names
+from autograd_fix.analysis.python import decorators, lineage, names
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import tensors_inside
 from autograd_fix.analysis.state.tensors import Data
-from autograd_fix.analysis.state.values import Arguments, Class, Function, Instance, Items, options
+from autograd_fix.analysis.state.values import Arguments, Class, Function, Instance, Items, Value, options
 
 
 class Urgency(Enum):
@@ -123,6 +123,18 @@ def _may_reach_watched(m: Machine, instance: Instance, start: Function) -> bool:
     return False
 
 
+def parts_used(m: Machine, method: Function, receiver: Value | None) -> list[Value] | None:
+    """The attributes that a method or its helpers mention. None if they may use the object whole."""
+    if method.cls is None or not isinstance(receiver, Instance) or receiver.pending:
+        return None
+    helpers = list(_with_helpers(m, receiver.cls, method))
+    used = {name for each in helpers for name in each.module.own_attributes(each.node)}
+    is_wrapped = any(not decorators.PLAIN.issuperset(syntax.decorators(each.node)) for each in helpers)
+    if is_wrapped or used & {"", "__dict__"}:
+        return None
+    return [value for name, value in receiver.attributes.items() if name in used]
+
+
 def _with_helpers(m: Machine, cls: Class | None, start: Function) -> Iterator[Function]:
     """A method, and those of its object that it mentions, directly or not."""
     pending, seen = [start], {start.node}
@@ -148,6 +160,12 @@ def _bears_on_training(m: Machine, function: Function | None, arguments: Argumen
         return True
     if not (isinstance(first, Instance) and first.is_root) and _is_training_over(m):
         return False
+    receiver = first if function and function.cls and isinstance(first, Instance) else None
+    parts = list(_with_helpers(m, receiver.cls if receiver else None, function)) if function else []
+    is_forward = receiver is not None and receiver.is_module and not isinstance(m.frame.statement, ast.Expr)
+    changes_state = not is_forward and any(each.effects.changes_own_state for each in parts)
+    if (changes_state and m.tape.backwards) or (function is not None and _writes_nearby(m, function, parts)):
+        return True
     objects = _objects_in(m, arguments)
     if m.mode.recording and any(
         each.is_module and _has_trait(m, each.cls, _keeps_a_graph) for each in objects
@@ -155,22 +173,15 @@ def _bears_on_training(m: Machine, function: Function | None, arguments: Argumen
         return True
     if function is None:
         return False
-    receiver = first if function.cls is not None and isinstance(first, Instance) else None
-    parts = list(_with_helpers(m, receiver.cls if receiver else None, function))
-    marks = (Mark.WRITE, Mark.FLAG, Mark.UPDATE) if m.mode.recording else (Mark.UPDATE,)
-    is_near = function.module is m.stack.root or (m.frame.module is m.stack.root and function.cls is None)
-    if is_near and any(each.module.outline.has(each.node, *marks) for each in parts):
-        return True
     has_model = any(each.is_module or _has_trait(m, each.cls, _builds_a_model) for each in objects)
     given = tensors_inside(m, [value for value in arguments.everything() if not isinstance(value, Instance)])
     has_graph = any(data.nodes for _, data in given)
     has_model |= any(data.weights is not None or data.base.is_parameter for _, data in given)
     if has_model and any(each.module.outline.has(each.node, Mark.UPDATE) for each in parts):
         return True
-    is_forward = receiver is not None and receiver.is_module and not isinstance(m.frame.statement, ast.Expr)
     if is_forward:
         return m.mode.recording and any(each.effects.keeps_a_graph for each in parts)
-    if any(each.effects.changes_own_state for each in parts) and (has_model or has_graph or m.tape.backwards):
+    if changes_state and (has_model or has_graph):
         return True
     # What trains is handed its models, so an argument that it calls may be one.
     called = function.effects.called_variables
@@ -178,6 +189,13 @@ def _bears_on_training(m: Machine, function: Function | None, arguments: Argumen
         is_used = has_model or not isinstance(m.frame.statement, ast.Expr)
         return (bool(called) and is_used) or function.effects.only_raises
     return m.mode.recording and bool(called) and (has_model or (called != {"self"} and _is_in_training(m)))
+
+
+def _writes_nearby(m: Machine, function: Function, helpers: list[Function]) -> bool:
+    """A function of the training's own file, or one that this file calls directly."""
+    marks = (Mark.WRITE, Mark.FLAG, Mark.UPDATE) if m.mode.recording else (Mark.UPDATE,)
+    is_near = function.module is m.stack.root or (m.frame.module is m.stack.root and function.cls is None)
+    return is_near and any(each.module.outline.has(each.node, *marks) for each in helpers)
 
 
 def _is_a_factory(m: Machine, function: Function) -> bool:

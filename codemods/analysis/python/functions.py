@@ -81,7 +81,8 @@ def _give_up(m: Machine, function: Function, arguments: Arguments) -> Value:
 
 def _defer(m: Machine, function: Function, key: int, arguments: Arguments, at: Located) -> Value:
     m.stack.skipped.add(function.node)
-    result = unresolved.defer(m, key, arguments, at)
+    parts = following.parts_used(m, function, arguments.get(0)) if m.plan.trains else None
+    result = unresolved.defer(m, key, arguments, at, parts)
     returns = None if isinstance(function.node, ast.Lambda) else function.node.returns
     if type_annotations.has_no_gradient(returns) and not m.plan.trains:
         result.node, result.grad = None, Grad.NO

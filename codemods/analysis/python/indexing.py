@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from dataclasses import replace
+from functools import cache
 
 from autograd_fix import facts
 from autograd_fix.analysis.autograd import op_calls
@@ -82,6 +83,13 @@ def memo_key(index: Value) -> str:
     return f"[{index.value!r}]" if isinstance(index, Const) else f"[#{id(index)}]"
 
 
+@cache
+def _copying_getitem() -> facts.Op:
+    op = facts.op("Tensor.__getitem__")
+    assert op is not None
+    return replace(op, aliasing="fresh")
+
+
 def _of_data(m: Machine, data: Data, index: Value, node: ast.Subscript) -> Value:
     if data.kind is Kind.NUMBER:
         return Scalar()
@@ -104,7 +112,8 @@ def _of_data(m: Machine, data: Data, index: Value, node: ast.Subscript) -> Value
         if not call.operands[1].tensors:
             return views.sliced(m, data, index, node.slice)
         return op_calls.compute(m, call)
-    result = op_calls.compute(m, replace(call, op=replace(op, aliasing="fresh")))
+    call.op = _copying_getitem()
+    result = op_calls.compute(m, call)
     if isinstance(result, Data):
         result.base.kind, result.base.operands, result.dtype = data.kind, (data.base,), data.dtype
         result.base.arithmetic = True

@@ -172,7 +172,7 @@ def _unknown(m: Machine, data: Data, name: str, arguments: Arguments, at: Locate
     if data.kind is Kind.ARRAY:
         unresolved.look_at(m, arguments.everything(), at)
         array = m.fresh(Kind.ARRAY, Grad.NO) if name == "copy" else views.loose(m, data)
-        array.dtype = "float32" if name == "astype" and "float32" in ast.unparse(at) else data.dtype
+        array.dtype = "float32" if name == "astype" and syntax.mentions(at, "float32") else data.dtype
         return array
     if name.startswith(_ACCESSORS) or facts.op(f"Tensor.{name}") is not None:
         unresolved.look_at(m, arguments.everything(), at)

@@ -28,8 +28,7 @@ def tie(m: Machine, test: ast.Compare, holds: Guard) -> None:
         phase %= period.value
     is_due = m.paths.decide((loop, ast.dump(period), phase))
     expected = m.guards.both(m.path, is_due if isinstance(op, ast.Eq) else m.guards.negate(is_due))
-    differing = m.guards.either(m.guards.without(holds, expected), m.guards.without(expected, holds))
-    m.paths.assume(m.guards.negate(differing))
+    m.paths.assume_equal(holds, expected)
 
 
 def _is_remainder(node: ast.AST) -> bool:

@@ -191,14 +191,19 @@ def note_deferred(inputs: Tensors, result: Data, keys: tuple[int, ...]) -> None:
             storage.passed_to += keys
 
 
-def defer(m: Machine, key: int, arguments: Arguments, at: Located) -> Data:
-    """A call into the project that no write has asked for yet."""
+def defer(m: Machine, key: int, arguments: Arguments, at: Located, parts: list[Value] | None = None) -> Data:
+    """A call into the project that no write has asked for yet.
+
+    With `parts`, it is a method that reaches only those attributes of its object.
+    """
     values = arguments.everything()
     receiver = values[0] if values and isinstance(values[0], Instance) else None
     if receiver is not None:
         receiver.unfollowed += (key,)
         if m.mode.constructing or not receiver.holds_data:
             values = values[1:]
+        elif parts is not None:
+            values = [*parts, *values[1:]]
     inputs = read_all(m, values, at)
     result = _result(m, None, inputs, at)
     tensors = [data for _, data in inputs if data.kind is Kind.TENSOR]
@@ -211,7 +216,10 @@ def defer(m: Machine, key: int, arguments: Arguments, at: Located) -> Data:
     if receiver is not None and result.node is not None and receiver.native is not None:
         result.node.level = result.grad = Grad.LIKELY
     if m.plan.trains and m.mode.recording and not m.mode.constructing:
-        _stand_in_for_forward(m, result, inputs, arguments, at)
+        given = arguments.everything()
+        if parts is not None and receiver is not None and not receiver.is_module:
+            given[:1] = parts
+        _stand_in_for_forward(m, result, inputs, given, at)
     if result.node is not None:
         result.node.deferred = (key,)
         for guard, data in (*inputs, (m.path, result)):
@@ -224,13 +232,9 @@ def defer(m: Machine, key: int, arguments: Arguments, at: Located) -> Data:
     return result
 
 
-def _stand_in_for_forward(
-    m: Machine, result: Data, inputs: Tensors, arguments: Arguments, at: Located
-) -> None:
+def _stand_in_for_forward(m: Machine, result: Data, inputs: Tensors, given: list[Value], at: Located) -> None:
     """A deferred call in training code may run the models that it is given, or that its objects hold."""
-    models = [
-        each for value in arguments.everything() for each in options(value) if isinstance(each, Instance)
-    ]
+    models = [each for value in given for each in options(value) if isinstance(each, Instance)]
     models += [
         each
         for holder in models

@@ -115,6 +115,11 @@ class Paths:
         if assumed and not self._guards.is_intricate(assumed, self._assumed):
             self._assumed = assumed
 
+    def assume_equal(self, a: Guard, b: Guard) -> None:
+        """Show faults only where both hold or neither does."""
+        guards = self._guards
+        self.assume(guards.negate(guards.either(guards.without(a, b), guards.without(b, a))))
+
     def assumed(self, guard: Guard) -> Guard:
         """Those of the paths on which a fault may be shown."""
         guard = self._guards.both(guard, self._assumed)

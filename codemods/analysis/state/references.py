@@ -103,8 +103,8 @@ def inside(
             for when, part in value.entries if isinstance(value, Items) else value.options:
                 if type(part) not in _PLAIN:
                     visits += 1
-                    # Paths matter only for what can be rewritten.
-                    is_narrower = when != guard and part.holds_data
+                    # Paths matter only for what can be rewritten, or has a graph.
+                    is_narrower = when != guard and (part.holds_data or _has_graph(part))
                     pending.append((guards.both(guard, when) if is_narrower else guard, part))
             if not isinstance(value, Items):
                 continue
@@ -117,6 +117,10 @@ def inside(
                 pending.append((guard, part))
     m.budget.spend(limits.VISIT_WORK * visits)
     return found
+
+
+def _has_graph(value: Value) -> bool:
+    return type(value) is Data and value.node is not None and value.base.leaf is None
 
 
 def _parts(value: Value) -> Iterable[Value]:
