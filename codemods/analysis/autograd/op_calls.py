@@ -96,7 +96,7 @@ def as_flag(m: Machine, value: Value, expression: ast.expr | None, at: Located) 
 def with_flag(m: Machine, whole: Call, setting: Value) -> Value:
     def run(option: Value) -> Value:
         call = whole if option is setting else _on_these_paths(m, whole)
-        if isinstance(option, Const) and not option.value:
+        if (isinstance(option, Const) and not option.value) or op_results.is_idle(call):
             return compute(m, call)
         if isinstance(option, Data) and option.is_item and option.kind is Kind.UNKNOWN and 0 in call.operands:
             is_on = m.paths.pick(option.base, 2, Unknown.SETTING)

@@ -292,7 +292,7 @@ def _cast_or_copy(m: Machine, call: Call, data: Data) -> Data:
             dtype == data.dtype if dtype else data.level >= Grad.LIKELY or data.node is not None
         )
         is_same = is_same and data.kind is Kind.TENSOR and not named(call.op, call.operands, "copy")
-    elif name == "einsum" or _is_idle(call):
+    elif name == "einsum" or is_idle(call):
         is_same = name != "einsum" or _only_permutes(constant(call.operands[0].value))
     else:
         is_same = (
@@ -322,7 +322,7 @@ def _cast_or_copy(m: Machine, call: Call, data: Data) -> Data:
     return other
 
 
-def _is_idle(call: Call) -> bool:
+def is_idle(call: Call) -> bool:
     """A dropout that is switched off returns its input."""
     rate, training = (constant(named(call.op, call.operands, name)) for name in ("p", "training"))
     return "dropout" in call.short_name and (rate == 0 or training is False)

@@ -37,6 +37,8 @@ class Run:
     exposure: Exposure | None
     """None if the run was stopped. What it had proved by then stands, and nothing is safe."""
     has_lost_watched: bool = False
+    stubs: set[ast.AST] = field(default_factory=set)
+    """The functions that it called, and that leave their work to a subclass."""
     work: int = 0
     """Of all rounds."""
     last_work: int = 0
@@ -192,7 +194,7 @@ def _run_once(m: Machine, root: Root, focus: frozenset[Unit]) -> Run:
     found = Run(
         root, m.tape, m.sites, m.events.faults, stack.called, stack.skipped, stack.unfinished, exposure
     )
-    found.has_lost_watched = stack.has_lost_watched
+    found.has_lost_watched, found.stubs = stack.has_lost_watched, stack.stubs
     return found
 
 

@@ -203,6 +203,7 @@ class Survey:
             | {write.site.node for write in writes}
             | faults
             | flags
+            | (self._rewritable(run, job) if self._replaced_layers(run, job) else set())
             | (job.sites or set() if is_unreached else set())
         )
         for root in callers.roots:
@@ -214,7 +215,7 @@ class Survey:
             caller.callees.append(run)
 
     def _overridable(self, run: Run, job: _Job) -> dict[ast.AST, set[str]]:
-        """The sites that could be rewritten, each with the methods and layers that its object called."""
+        """The sites that a subclass can make unsafe or faulty, each with the names that it would define."""
         unit = run.root.unit
         if not unit.classes or unit.function is None:
             return {}
@@ -226,12 +227,14 @@ class Survey:
             for name in unit.module.own_attributes(node)
         }
         names |= {name for name in unit.module.own_attributes(unit.function) if f"self.{name}(" in unit.text}
-        writes = (write for write in run.writes if write.level and write.is_rewritable)
-        return {
-            write.site.node: names
-            for write in writes
-            if names and self._is_studied(job, write.site.module, write.site.node)
-        }
+        stubs = {getattr(node, "name", "") for node in run.stubs}
+        found = {}
+        for write in run.writes:
+            is_from_a_stub = write.target.storage.origin is Origin.LOST and not write.intended
+            wanted = names if write.is_rewritable else stubs if is_from_a_stub else set()
+            if wanted and write.level and self._is_studied(job, write.site.module, write.site.node):
+                found[write.site.node] = wanted
+        return found
 
     def _optional_callers(self, run: Run, job: _Job, writes: list[Write], has_flags: bool) -> Callers:
         """Callers that may show a fault or a hazard, and without which the stated assumptions apply."""
@@ -251,10 +254,24 @@ class Survey:
             found |= index.of_function(run.root, False).within(lambda each: each.classes == unit.classes)
         if exposure.watched_names and (has_flags or unit.function is None):
             found |= index.of_attributes(run.root, exposure.watched_names)
+        if replaced := self._replaced_layers(run, job):
+            found |= index.of_attributes(run.root, replaced)
         if exposure.names_in_result and has_flags:
             found |= index.of_result(unit, exposure.names_in_result)
         found = found.within(lambda each: not _hands_all_on(each))
         return found.nearest(limits.OPTIONAL_CALLERS)
+
+    def _replaced_layers(self, run: Run, job: _Job) -> tuple[str, ...]:
+        """Those of a method's layers that a user of the class may have made to return their input."""
+        unit = run.root.unit
+        if job.level or not unit.classes or unit.function is None or not self._rewritable(run, job):
+            return ()
+        used = unit.module.own_attributes(unit.function)
+        return tuple(sorted(used & self._program.replaced_by_identity()))
+
+    def _rewritable(self, run: Run, job: _Job) -> set[ast.AST]:
+        sites = (write.site for write in run.writes if write.level and write.is_rewritable)
+        return {site.node for site in sites if self._is_studied(job, site.module, site.node)}
 
     def _is_open(self, write: Write, job: _Job, unit: Unit) -> bool:
         """Whether a caller could change the verdict on it, or show it to be a fault."""

@@ -17,6 +17,7 @@ from autograd_fix.project import Project
 from autograd_fix.source.document import SourceError
 
 _METHOD = re.compile(r"def (\w+)\(\s*self\b")
+_REPLACED = re.compile(r"\.(?<!self\.)(\w+)(?:\[[^]]*\])? ?= ?[\w.]*Identity\(")
 _WIDE_SYMBOL = re.compile(r"[^\x00-\xff](?<!\w)")
 """One emoji makes Python store each character of a text in four bytes."""
 _HAS_FLAG = re.compile(r"inplace\W{1,4}True|LU6?\([^()]*True\)")
@@ -38,6 +39,7 @@ class Program:
         self._texts: dict[Path, str] = {}
         self._text_size = 0
         self._methods: set[str] | None = None
+        self._replaced: set[str] | None = None
         self._with_token: dict[str, set[Path]] = {}
         self._factories: dict[Path, list[str]] = {}
         self._users: dict[tuple[Path, str, str], list[Path]] = {}
@@ -90,6 +92,13 @@ class Program:
         if token not in self._with_token:
             self._with_token[token] = {path for path in self.project.files() if token in self.text(path)}
         return self._with_token[token]
+
+    def replaced_by_identity(self) -> set[str]:
+        """The attributes that some code sets so from outside their object: `model.fc = nn.Identity()`."""
+        if self._replaced is None:
+            texts = map(self.text, self.files_with("Identity("))
+            self._replaced = {name for text in texts for name in _REPLACED.findall(text)}
+        return self._replaced
 
     def users(self, path: Path, imported_as: str, name: str) -> Iterator[Path]:
         """The files that can import something from this one and that mention the name, nearest first."""
@@ -171,6 +180,7 @@ class Program:
             self._drop(self._modules[path])
         self._broken.discard(path)
         self._users.clear()
+        self._replaced = None
         methods = _METHOD.findall(self._texts.get(path, ""))
         self._text_size -= len(self._texts.pop(path, ""))
         if methods != _METHOD.findall(self.text(path)):

@@ -5,7 +5,14 @@ from __future__ import annotations
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python import conditions, containers, operators, registry, unresolved
-from autograd_fix.analysis.python.iteration import Counting, Iterations, any_item, collected, iterations
+from autograd_fix.analysis.python.iteration import (
+    Counting,
+    Iterations,
+    any_item,
+    collected,
+    iterations,
+    iterations_for,
+)
 from autograd_fix.analysis.state.guards import Guard
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import read, tensors_inside
@@ -159,7 +166,10 @@ def flatten(m: Machine, arguments: Arguments, at: Located) -> Value:
 
 @registry.function("map")
 def _map(m: Machine, arguments: Arguments, at: Located) -> Value:
-    rows = iterations(m, zip_rows(m, arguments.tail(), at), at)
+    sources = arguments.tail()
+    if len(sources.values) == 1:
+        sources.values = [collected(m, iterations_for(m, sources.values[0], sources.nodes.get(0, at), at))]
+    rows = iterations(m, zip_rows(m, sources, at), at)
     results = []
     for row in m.paths.visit(rows.items):
         given = Arguments([item for _, item in row.entries] if isinstance(row, Items) else [row])

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import ast
 from functools import reduce
 
 from autograd_fix import facts
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.libraries import python_builtins, torch_parameters
-from autograd_fix.analysis.python import classes, conditions, lineage, registry, unresolved
+from autograd_fix.analysis.python import classes, computed_names, conditions, lineage, registry, unresolved
 from autograd_fix.analysis.python.iteration import any_item
 from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard, Unknown
 from autograd_fix.analysis.state.machine import Machine
@@ -71,16 +70,18 @@ def _get_attribute(m: Machine, arguments: Arguments, at: Located) -> Value:
         return Scalar() if is_plain and isinstance(found, Data) and found.kind is Kind.UNKNOWN else found
     if isinstance(owner, Instance):
         classes.build(m, owner)
-        spelt = arguments.nodes.get(1)
-        start = spelt.values[0] if isinstance(spelt, ast.JoinedStr) and spelt.values else None
-        prefix = str(start.value) if isinstance(start, ast.Constant) else ""
-        held = [
-            value
-            for key, value in owner.attributes.items()
-            if value.watched and key.startswith((prefix, "#"))
-        ]
-        return any_item(m, m.sequence([*held, m.lost()]), at)
+        return any_item(m, m.sequence(_candidates(m, owner, computed_names.pattern_of(arguments.get(1)))), at)
     return m.attribute(owner, "#", at) if isinstance(owner, Data) else m.lost()
+
+
+def _candidates(m: Machine, owner: Instance, pattern: str) -> list[Value]:
+    """The layers that fit the name, or else what is under study and anything at all."""
+    found = computed_names.matching(owner, pattern)
+    are_layers = all(isinstance(each, Instance) for value in found for each in options(value))
+    if found and are_layers and not owner.deferred_constructors:
+        return found
+    watched = (pair for pair in owner.attributes.items() if pair[1].watched)
+    return [*(value for key, value in watched if computed_names.may_be(key, pattern)), m.lost()]
 
 
 @registry.function("setattr")
@@ -92,10 +93,11 @@ def _set_attribute(m: Machine, arguments: Arguments, at: Located) -> Value:
     )
     if isinstance(owner, Instance):
         classes.build(m, owner)
-        key = name if isinstance(name, str) else f"#{m.tape.tick()}"
+        key = computed_names.key_for(m, arguments.get(1))
         for other, old in list(owner.attributes.items()) if key != name and not m.mode.constructing else ():
-            picks = m.guards.one_of(2, Unknown.GUESS)
-            owner.put(other, m.overlay(old, m.join(zip(picks, (old, value), strict=True)), owner.born))
+            if computed_names.may_be(other, computed_names.pattern_of(arguments.get(1))):
+                picks = m.guards.one_of(2, Unknown.GUESS)
+                owner.put(other, m.overlay(old, m.join(zip(picks, (old, value), strict=True)), owner.born))
         owner.put(key, m.overlay(owner.attributes.get(key), value, owner.born))
     else:
         unresolved.call_escaping(m, Arguments([value]), at)

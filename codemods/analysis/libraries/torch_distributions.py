@@ -37,8 +37,9 @@ class Distribution(registry.Native):
         if name in _METHODS:
             return Method(instance, name)
         logits = instance.children.entries.get("logits") if isinstance(instance.children, Table) else None
-        is_softmax = name == "probs" and (instance.native or "").endswith("Categorical")
-        if is_softmax and logits is not None and (softmax := facts.op("torch.softmax")):
+        # Through `softmax` or `sigmoid`, which save alike. One class clamps the result afterwards.
+        is_saved = name == "probs" and instance.native != "distributions.ContinuousBernoulli"
+        if is_saved and logits is not None and (softmax := facts.op("torch.softmax")):
             probs = op_calls.apply(m, "torch.softmax", softmax, Arguments([logits, Const(-1)]), at)
             escape(m, [probs], at)  # the distribution samples from it
             return probs

@@ -11,6 +11,7 @@ from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.libraries import torch_parameters
 from autograd_fix.analysis.python import (
     classes,
+    computed_names,
     containers,
     functions,
     lineage,
@@ -260,9 +261,8 @@ def _register_buffer(m: Machine, instance: Instance, arguments: Arguments, at: L
 
 
 def _named(m: Machine, arguments: Arguments) -> tuple[str, Value]:
-    key = constant(arguments.get(0, "name"))
     given = (value for name, value in arguments.keywords.items() if name != "name")
-    return key if isinstance(key, str) else f"#{m.tape.tick()}", arguments.get(1) or next(given, NONE)
+    return computed_names.key_for(m, arguments.get(0, "name")), arguments.get(1) or next(given, NONE)
 
 
 def _listing(name: str, m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:

@@ -12,6 +12,7 @@ from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python import (
     candidate_models,
     classes,
+    computed_names,
     containers,
     functions,
     lineage,
@@ -135,6 +136,8 @@ def _call_method(m: Machine, receiver: Value, name: str, arguments: Arguments, a
         unresolved.look_at(m, arguments.everything(), at)
         if name in ("append", "extend"):
             unresolved.call_escaping(m, arguments, at)
+        if name == "format":
+            return computed_names.formatted(receiver)
         is_lower = (
             isinstance(receiver, Const) and isinstance(receiver.value, str) and receiver.value.islower()
         )

@@ -8,7 +8,8 @@ from functools import partial
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.source_files import Definition
 from autograd_fix.analysis.index.syntax import Located
-from autograd_fix.analysis.python import following, functions, lineage, registry, unresolved
+from autograd_fix.analysis.python import computed_names, following, functions, lineage, registry, unresolved
+from autograd_fix.analysis.python.iteration import any_item
 from autograd_fix.analysis.python.names import as_setting, definition
 from autograd_fix.analysis.state import graph
 from autograd_fix.analysis.state.machine import Machine
@@ -170,7 +171,8 @@ def attribute(m: Machine, instance: Instance, name: str, at: Located) -> Value:
         return value
     value = registry.behaviour(instance.native).attribute(m, instance, name, at)
     if value is None:
-        value = _out_of_sight(m, instance, name)
+        fitting = computed_names.set_by_pattern(instance, name)
+        value = any_item(m, m.sequence(fitting), at) if fitting else _out_of_sight(m, instance, name)
     if not isinstance(value, Method) and name != "_modules":
         instance.put(name, value)
     return value

@@ -9,8 +9,16 @@ from typing import Any
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.index.source_files import FunctionNode
-from autograd_fix.analysis.python import calls, conditions, containers, indexing, operators, unresolved
-from autograd_fix.analysis.python.iteration import iterations, run_loop
+from autograd_fix.analysis.python import (
+    calls,
+    computed_names,
+    conditions,
+    containers,
+    indexing,
+    operators,
+    unresolved,
+)
+from autograd_fix.analysis.python.iteration import iterations_for, run_loop
 from autograd_fix.analysis.state.frames import Frame
 from autograd_fix.analysis.state.guards import NEVER, Guard
 from autograd_fix.analysis.state.machine import Machine
@@ -22,7 +30,6 @@ from autograd_fix.analysis.state.values import (
     Function,
     Index,
     Mode,
-    Scalar,
     Table,
     Value,
 )
@@ -133,7 +140,9 @@ def _comprehension(m: Machine, node: Comprehension) -> Value:
                     run(generators[1:]) if len(generators) > 1 else emit()
             return NEVER
 
-        run_loop(m, node, iterations(m, m.evaluate(generators[0].iter), generators[0].iter), iterate)
+        source = generators[0].iter
+        consumer = node if len(node.generators) == 1 and not generators[0].ifs else None
+        run_loop(m, node, iterations_for(m, m.evaluate(source), source, consumer), iterate)
 
     # Its variables are its own, so what they hide is put back.
     variables = m.frame.variables
@@ -193,14 +202,16 @@ def _text(m: Machine, node: ast.JoinedStr) -> Value:
     unresolved.look_at(m, values, node)
     parts = [value for value in values if type(value) is Const]
     if len(parts) < len(values):
-        return Scalar()
+        return computed_names.joined(values)
     text = Const("".join(str(part.value) for part in parts))
     return Index(text.value) if m.stack.is_inexact() or any(part.is_setting for part in parts) else text
 
 
 def _binary(m: Machine, node: ast.BinOp) -> Value:
     values = [m.evaluate(node.left), m.evaluate(node.right)]
-    return operators.binary(m, node.op, Arguments(values, nodes={0: node.left, 1: node.right}), node)
+    result = operators.binary(m, node.op, Arguments(values, nodes={0: node.left, 1: node.right}), node)
+    computed_names.note_operation(result, node.op, *values)
+    return result
 
 
 EVALUATORS: dict[type[ast.expr], Callable[[Machine, Any], Value]] = {

@@ -121,7 +121,9 @@ def _run(m: Machine, frame: Frame, function: Function) -> Value:
         # A real generator pauses, and runs on only after its consumer's writes.
         backward.forget_saves(m, tensors_inside(m, [frame.yields]), frame.yields.since)
         return frame.yield_mode if "contextmanager" in marks and frame.yield_mode else frame.yields
-    if not frame.returns:  # it only raises, so a subclass does the work
+    is_stub = "abstractmethod" in marks and all(value is NONE for _, value in frame.returns)
+    if not frame.returns or is_stub:  # a subclass does the work
+        m.stack.stubs.add(node)
         at = frame.called_at.node if frame.called_at else node
         return unresolved.lost_forward(m, function, Arguments(list(frame.variables.values())), at)
     result = frame.returns[0][1] if len(frame.returns) == 1 else m.join(frame.returns)

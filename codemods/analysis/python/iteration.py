@@ -5,6 +5,7 @@ A loop of unknown length runs twice: enough for one iteration to meet what the o
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +20,17 @@ from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard, Unknown
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import NOT_FOLLOWED, lose_track, read_all, tensors_inside
 from autograd_fix.analysis.state.tensors import Data
-from autograd_fix.analysis.state.values import MISSING, Const, Index, Instance, Items, Scalar, Table, Value
+from autograd_fix.analysis.state.values import (
+    MISSING,
+    Const,
+    Index,
+    Instance,
+    Items,
+    Scalar,
+    Table,
+    Value,
+    options,
+)
 
 
 class Counting(Scalar):
@@ -44,6 +55,28 @@ def iterations(m: Machine, iterable: Value, node: Located) -> Iterations:
         found.exact &= own.exact and len(alternatives) == 1
     m.budget.spend(limits.VISIT_WORK * len(found.items))
     return found
+
+
+def iterations_for(m: Machine, iterable: Value, node: Located, consumer: Located | None) -> Iterations:
+    """For what gives one result for each item. In `a, b, c = map(f, pieces)` the targets show the length."""
+    count = _count_of_targets(m.frame.statement, consumer)
+    if not count or not all(map(_is_uncounted, options(iterable))):
+        return iterations(m, iterable, node)
+    return Iterations([(m.path, item) for item in unpack(m, iterable, count, node)], True)
+
+
+def _is_uncounted(value: Value) -> bool:
+    return isinstance(value.rest if isinstance(value, Items) and not value.entries else value, Data)
+
+
+def _count_of_targets(statement: ast.stmt | None, consumer: Located | None) -> int:
+    if not isinstance(statement, ast.Assign):
+        return 0
+    value, targets = statement.value, getattr(statement.targets[0], "elts", ())
+    if isinstance(value, ast.Call) and syntax.dotted(value.func) in ("list", "tuple") and value.args:
+        value = value.args[0]
+    has_star = any(isinstance(each, ast.Starred) for each in targets)
+    return len(targets) if value is consumer and not has_star else 0
 
 
 def _iterations_of(m: Machine, value: Value, node: Located) -> Iterations:

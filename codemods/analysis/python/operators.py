@@ -51,7 +51,7 @@ def binary(m: Machine, op: ast.operator, arguments: Arguments, at: Located) -> V
     if isinstance(left, (Const, Scalar)) and isinstance(right, (Const, Scalar)):
         return _fold(m, op, left, right)
     kinds = set(map(type, (*options(left), *options(right))))
-    if Items in kinds or Table in kinds:
+    if (Items in kinds or Table in kinds) and not _is_text(left):
         return m.each(left, lambda a: m.each(right, lambda b: _combine(m, op, a, b, at)))
     if Instance in kinds:
         return unresolved.call_escaping(m, arguments, at)

@@ -21,12 +21,13 @@ def tie(m: Machine, test: ast.Compare, holds: Guard) -> None:
     assert isinstance(remainder, ast.BinOp)
     period, loop = remainder.right, m.stack.loops[-1].spot.node
     counted, wanted = _number(m, remainder.left, period), _number(m, test.comparators[0], period)
-    if counted is None or wanted is None or not _is_tested_twice(loop, period):
+    if wanted is None or not syntax.is_repeatable(remainder) or not _is_tested_twice(loop, period):
         return
-    phase = counted - wanted
+    counter = m.evaluate(remainder.left) if counted is None else None  # one that the code keeps itself
+    phase = (counted or 0) - wanted
     if isinstance(period, ast.Constant) and isinstance(period.value, int) and period.value:
         phase %= period.value
-    is_due = m.paths.decide((loop, ast.dump(period), phase))
+    is_due = m.paths.decide((loop, ast.dump(period), counter, phase))
     expected = m.guards.both(m.path, is_due if isinstance(op, ast.Eq) else m.guards.negate(is_due))
     m.paths.assume_equal(holds, expected)
 

@@ -99,6 +99,8 @@ class CallStack:
         self.module_frames = {module: self.frame}
         self.called: set[ast.AST] = set()
         """The functions that have run."""
+        self.stubs: set[ast.AST] = set()
+        """Those of them that leave their work to a subclass."""
         self.skipped: set[ast.AST] = set()
         """The functions with a call that was deferred, given up or left half done."""
         self.has_lost_watched = False

@@ -120,8 +120,9 @@ def _set_requires_grad(m: Machine, data: Data, wanted: object, node: Located) ->
         return
     if data.detached or (data.is_view and data.base.leaf is None):
         data.base = m.fresh(Kind.TENSOR).base
-    is_new = data.base.fresh or not data.level or data.base.leaf is not None
-    if is_new:
+    # Nobody turns it on for what has a graph, unless that may be so in other calls, as for a layer's input.
+    is_plain_input = wanted is True and data.level is Grad.MAYBE and not data.nodes
+    if data.base.fresh or not data.level or data.base.leaf is not None or is_plain_input:
         make_leaf(m, data, node, Grad.YES if wanted is True else Grad.MAYBE)
     elif wanted is True:
         data.grad = Grad.YES

@@ -285,7 +285,9 @@ class Machine(ABC):
     def overlay(self, old: Value | None, new: Value, live: Guard) -> Value:
         """What a place holds after a store on the running paths. It can be read on the `live` ones."""
         path = self.paths.running
-        if old is None or path == live or (type(new) is Scalar and type(old) is Scalar):
+        if old is None or path == live:
+            return new
+        if type(new) is Scalar and type(old) is Scalar and new.pattern in (old.pattern, Scalar.pattern):
             return new
         if self.guards.implies(live, path):
             return new

@@ -28,6 +28,9 @@ class Value:
 class Scalar(Value):
     """A number, string or shape whose value is unknown."""
 
+    pattern = "*"
+    """What is known of a string, with `*` for any text."""
+
 
 class Const(Value):
     is_setting = False
