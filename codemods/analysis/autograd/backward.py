@@ -80,7 +80,8 @@ def _run(m: Machine, losses: Value, inputs: Value | None, retains: bool, at: Loc
         clashes = _clashes(m, reached, record)
         updates = [clash for clash in clashes if steps.is_weight_update(clash)]
         for clash in clashes:
-            if clash not in updates and (clash.is_as_set or _is_by_a_candidate(clash)):
+            # A training run shows its settings, but not which class a model out of sight has.
+            if clash not in updates and (clash.is_as_set or clash.is_by_a_candidate):
                 m.events.on_clash(clash)
         for stale in staleness.find(m, record, updates):
             m.events.on_stale_graph(stale)
@@ -144,8 +145,3 @@ def _spoilers(m: Machine, save: Save, guard: Guard) -> Iterator[tuple[Write, boo
             yield write, True
         elif m.paths.assumed(meeting) and m.paths.is_possible(spoiling):
             yield write, False
-
-
-def _is_by_a_candidate(clash: Clash) -> bool:
-    """A training run shows its settings, but not which class a model out of sight has."""
-    return any(spot.frame.is_candidate for save in clash.saves for spot in save.node.spot.chain())

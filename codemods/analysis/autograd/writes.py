@@ -56,8 +56,8 @@ def _overwrite(m: Machine, data: Data, described: Write) -> Value:
     if not (write.uncertain or write.deliberate):
         m.tape.spoil_saves(write)
         m.events.on_write(write)
-        if data.storage.candidate_call is not None and write.recording and not m.tape.has_run_before(write):
-            m.tape.wanted.add(data.storage.candidate_call)
+        if data.candidates is not None and _is_worth_candidates(m, write) and data.candidates.find():
+            m.tape.wanted.add(data.candidates.key)
     _await_readers(write, data.storage)
 
     base = data.base
@@ -81,6 +81,11 @@ def _overwrite(m: Machine, data: Data, described: Write) -> Value:
             base.history = (*earlier[-limits.WRITE_HISTORY :], write.node)
             base.grad = max(base.grad, write.node.level)
     return after
+
+
+def _is_worth_candidates(m: Machine, write: Write) -> bool:
+    is_asked = m.plan.trains or m.plan.is_studied(write.site.module, write.site.node)
+    return is_asked and write.recording and not write.in_constructor and not m.tape.has_run_before(write)
 
 
 def _applied(m: Machine, data: Data, described: Write) -> Write:

@@ -28,7 +28,7 @@ from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python.assignments import UNKNOWN_OWNER
 from autograd_fix.analysis.state.machine import Context, Plan, Scope
 from autograd_fix.analysis.state.tape import How, Write
-from autograd_fix.analysis.state.tensors import Kind, Origin
+from autograd_fix.analysis.state.tensors import Data, Kind, Origin
 
 TOO_MANY_CALLERS = "the tensor is an argument, and not all callers could be followed"
 UNSEEN_CALLER = "code that may depend on the write could not be followed"
@@ -184,7 +184,9 @@ class Survey:
         built = (*run.sites.flags_built, *(write.flag for write in run.writes))
         flags = {flag.node for flag in built if flag and flag.watched}
         is_handed_on = run.exposure.returns_watched or (is_unreached and bool(run.exposure.watched_names))
-        if faults or (needing and (is_handed_on or not is_unreached)):
+        if needing and run.root.unit.function is None:
+            callers = self._all_callers.of_attributes(run.root, run.exposure.watched_names)
+        elif faults or (needing and (is_handed_on or not is_unreached)):
             callers = self._all_callers.of_function(run.root, is_handed_on)
         else:
             callers = self._optional_callers(run, job, writes, bool(flags))
@@ -232,6 +234,7 @@ class Survey:
         for write in run.writes:
             is_from_a_stub = write.target.storage.origin is Origin.LOST and not write.intended
             wanted = names if write.is_rewritable else stubs if is_from_a_stub else set()
+            wanted = wanted or names & {write.target.storage.project_method}
             if wanted and write.level and self._is_studied(job, write.site.module, write.site.node):
                 found[write.site.node] = wanted
         return found
@@ -250,6 +253,8 @@ class Survey:
             )
         if any(write.depends_on_caller for write in writes):
             found |= index.of_function(run.root, True).within(_may_pass_an_identity)
+        if any(map(_is_from_a_given_layer, writes)):
+            found |= index.of_function(run.root, True).within(_builds_layers)
         if any(write.on_state for write in writes):
             found |= index.of_function(run.root, False).within(lambda each: each.classes == unit.classes)
         if exposure.watched_names and (has_flags or unit.function is None):
@@ -288,6 +293,8 @@ class Survey:
         if write.reaches_caller:
             is_near = job.level < (limits.OPTIONAL_CALLER_LEVELS if outcome.may_be_tensor(write) else 1)
             return write.recording and (write.obstacle is None or (is_near and write.obstacle != PROMISED))
+        if _is_from_a_given_layer(write) and not job.level:
+            return True
         return (write.depends_on_caller or _takes_dtype_from_caller(write)) and not (
             write.intended or write.obstacle or write.observer
         )
@@ -303,6 +310,17 @@ class Survey:
 def _may_pass_an_identity(unit: Unit) -> bool:
     """A model that builds its parts hands on what it was given, unless it spells one out."""
     return not unit.classes or _IDENTITY.search(unit.text) is not None
+
+
+def _is_from_a_given_layer(write: Write) -> bool:
+    """Whether it writes the result of a layer that its object's constructor was handed."""
+    layer = write.target.node.model if write.target.node else None
+    is_given = isinstance(layer, Data) and layer.storage.origin is Origin.STATE and bool(layer.storage.name)
+    return is_given and write.recording and not write.intended
+
+
+def _builds_layers(unit: Unit) -> bool:
+    return unit.function is None or unit.module.effects(unit.function).mentions_a_model
 
 
 def _hands_all_on(unit: Unit) -> bool:

@@ -130,8 +130,12 @@ def _gradient_should_flow(write: Write) -> bool:
     if any(isinstance(loop, ast.For) and target.id in syntax.stored_names(loop.target) for loop in loops):
         return False
     if base.is_parameter and not write.target.is_view:
-        functions = (spot.frame.function for spot in write.spot.chain())
-        return any(each is not None and getattr(each.node, "name", "") == "forward" for each in functions)
+        functions = [spot.frame.function for spot in write.spot.chain()]
+        # An update returns nothing.
+        computes = (
+            bool(write.operand_level) and functions[0] is not None and functions[0].effects.returns_a_value
+        )
+        return computes or any(each and getattr(each.node, "name", "") == "forward" for each in functions)
     name, named_at = base.names[0] if base.names else ("", None)
     is_own_name = name == target.id and named_at is not None and named_at.frame is write.spot.frame
     return not is_own_name or base.is_parameter or (bool(write.operand_level) and not base.grad_is_read)

@@ -12,6 +12,8 @@ from autograd_fix.analysis.state.faults import StaleGraph
 from autograd_fix.analysis.state.frames import Loop
 from autograd_fix.analysis.state.tape import Backward
 
+_MAX_NAMES = 4
+
 
 def choose(stale: StaleGraph) -> Repair | None:
     cure = _cure(stale)
@@ -56,12 +58,17 @@ def _last_backward_branch(backward: Backward, loop: Loop) -> ast.stmt | None:
     return inner[1].block[-1] if len(inner) > 1 and isinstance(inner[0].statement, ast.If) else None
 
 
+def _listed(names: list[str]) -> str:
+    *others, last = (f"`{name}`" for name in names)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def _describe(cure: cures.Cure) -> str:
     if isinstance(cure, cures.Detach):
-        return "detach " + " and ".join(f"`{path}`" for path, _ in cure.places)
+        return "detach " + _listed([path for path, _ in cure.places])
     if isinstance(cure, cures.Recompute):
-        names = sorted({name for statement in cure.statements for name in syntax.stored_names(statement)})
-        return (
-            "compute " + (" and ".join(f"`{name}`" for name in names) or "the forward") + " after the update"
+        names = sorted(
+            {name for statement in cure.statements for name in syntax.stored_names(statement)} - {"_"}
         )
+        return f"compute {_listed(names) if 0 < len(names) <= _MAX_NAMES else 'the forward'} after the update"
     return "pass `retain_graph=True` to the first backward"

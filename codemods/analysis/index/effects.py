@@ -104,7 +104,25 @@ class Effects:
         return bool(self._statements) and isinstance(self._statements[-1], ast.Raise) and not self._returns
 
     @cached_property
-    def _returns(self) -> list[ast.stmt]:
+    def returns_a_value(self) -> bool:
+        return any(each.value and syntax.dotted(each.value) != "self" for each in self._returns)
+
+    @cached_property
+    def written_attributes(self) -> set[str]:
+        """The attributes of its object that it may write in place."""
+        found: set[str] = set()
+        for statement in self._statements:
+            if isinstance(statement, ast.Expr) and self._module.outline.has(statement, Mark.WRITE):
+                found.add(_own_attribute(statement.value))
+            elif isinstance(statement, ast.AugAssign) and not isinstance(statement.value, ast.Constant):
+                found.add(_own_attribute(statement.target))
+            elif isinstance(statement, ast.Assign) and self._module.outline.has(statement, Mark.WRITE):
+                items = (each for each in syntax.targets(statement) if isinstance(each, ast.Subscript))
+                found.update(map(_own_attribute, items))
+        return found - {""}
+
+    @cached_property
+    def _returns(self) -> list[ast.Return]:
         return [each for each in self._statements if isinstance(each, ast.Return)]
 
     @cached_property
@@ -143,6 +161,15 @@ class Effects:
             return False
         is_setting = isinstance(statement.value, ast.Constant) and statement.value.value is not None
         return not is_setting and any(syntax.root_name(each) == "self" for each in syntax.targets(statement))
+
+
+def _own_attribute(node: ast.expr) -> str:
+    """The `x` of `self.x[i].add_(y)`."""
+    while isinstance(node, (ast.Attribute, ast.Subscript, ast.Call)):
+        if isinstance(node, ast.Attribute) and syntax.dotted(node.value) == "self":
+            return node.attr
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return ""
 
 
 def _has_graph(node: ast.AST, inputs: set[str]) -> bool:

@@ -348,15 +348,8 @@ class Module:
             self._effects[function] = Effects(self, function)
         return self._effects[function]
 
-    def forwards_returning(self, count: int) -> Iterator[Unit]:
-        """The `forward` methods that return a tuple of this length."""
-        for unit in self._units:
-            if unit.classes and unit.function is not None and unit.function.name == "forward":
-                returns = (
-                    each.value for each in syntax.own_statements(unit.body) if isinstance(each, ast.Return)
-                )
-                if any(isinstance(value, ast.Tuple) and len(value.elts) == count for value in returns):
-                    yield unit
+    def methods_named(self, name: str) -> Iterator[Unit]:
+        return (unit for unit in self._units if unit.classes and unit.function and unit.function.name == name)
 
     def may_wrap(self, decorator: Located) -> bool:
         """Whether a decorator defines a function that it could return in the place of the one given."""

@@ -12,6 +12,7 @@ from autograd_fix.analysis.state.values import (
     NONE,
     Arguments,
     Choice,
+    Const,
     External,
     Holder,
     Instance,
@@ -22,6 +23,7 @@ from autograd_fix.analysis.state.values import (
     Scalar,
     Table,
     Value,
+    constant,
 )
 
 _PLAIN = frozenset({
@@ -88,6 +90,28 @@ def _namespace(m: Machine, arguments: Arguments, at: Located) -> Value:
     for name, value in arguments.keywords.items():
         instance.put(name, value)
     return instance
+
+
+@registry.function("collections.namedtuple")
+def _named_tuple_class(m: Machine, arguments: Arguments, at: Located) -> Value:
+    given = arguments.get(1, "field_names")
+    parts = [item for _, item in given.entries] if isinstance(given, Items) and given.exact else [given]
+    spelt = [name for name in map(constant, parts) if isinstance(name, str)]
+    if len(spelt) < len(parts):
+        return unresolved.call_escaping(m, arguments, at)
+    fields = " ".join(spelt).replace(",", " ")
+    return Partial(External("collections.namedtuple()"), Arguments([Const(fields)]))
+
+
+@registry.function("collections.namedtuple()")
+def _named_tuple(m: Machine, arguments: Arguments, at: Located) -> Value:
+    fields, given = str(constant(arguments.get(0))).split(), arguments.tail()
+    values = [given.get(position, name) for position, name in enumerate(fields)]
+    if None in values:
+        return unresolved.call_escaping(m, given, at)
+    made = m.sequence(list(filter(None, values)), "tuple")
+    made.fields = tuple(fields)
+    return made
 
 
 @registry.function("functools.partial")

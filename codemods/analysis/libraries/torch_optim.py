@@ -98,7 +98,9 @@ def _step(m: Machine, receiver: Value, arguments: Arguments, at: Located) -> Val
     first = arguments.get(0, "optimizer")
     if first is not None and any(isinstance(option, Instance) for option in options(first)):
         return m.call(m.attribute(first, "step", at), Arguments(), at)  # `scaler.step(optimizer)`
-    if not unresolved.is_dropped(m, at):
+    # What is handed a loss is a scheduler, or an optimizer that works out of place.
+    is_given_a_loss = first is not None and any(data.kind is Kind.TENSOR for _, data in m.tensors(first))
+    if is_given_a_loss or not unresolved.is_dropped(m, at):
         return None
     objects = [data for value in (receiver, *arguments.values[:1]) for _, data in m.tensors(value)]
     steps.note(m, at, objects, is_resolved=False, receivers=objects)

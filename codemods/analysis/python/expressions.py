@@ -167,7 +167,9 @@ def closure(m: Machine, node: FunctionNode) -> Function:
     }
     module = m.frame.module
     function.watched = (
-        m.plan.is_studied(module, node) and module.outline.has(node, Mark.WRITE) and not m.plan.is_entry
+        m.plan.is_studied(module, node)
+        and module.outline.has(node, Mark.WRITE, Mark.FLAG)
+        and not m.plan.is_entry
     )
     m.stack.closures.append(function)
     return function

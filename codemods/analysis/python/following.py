@@ -35,6 +35,8 @@ def urgency(m: Machine, function: Function | None, arguments: Arguments, key: in
         return Urgency.WANTED
     if function is not None and _freezes_a_part(m, function, arguments):
         return Urgency.WANTED
+    if function is not None and _uses_written_state(m, function, arguments):
+        return Urgency.WANTED
     if m.plan.trains and (_runs_a_model(m, arguments) or _bears_on_training(m, function, arguments)):
         return Urgency.WANTED
     return Urgency.NONE
@@ -67,6 +69,20 @@ def _freezes_a_part(m: Machine, function: Function, arguments: Arguments) -> boo
     """In a constructor, a call that is made for its effect on which weights need gradient."""
     is_for_effect = m.mode.constructing and isinstance(m.frame.statement, ast.Expr)
     return is_for_effect and function.effects.sets_requires_grad and _is_given_a_module(arguments)
+
+
+def _uses_written_state(m: Machine, function: Function, arguments: Arguments) -> bool:
+    """A helper that may save, or set, an attribute which the module's running method writes."""
+    caller, receiver = m.frame.function, arguments.get(0)
+    if caller is None or receiver is not m.frame.first_argument or not isinstance(receiver, Instance):
+        return False
+    if not (receiver.is_module and m.frame.is_own and m.mode.recording) or m.mode.constructing:
+        return False
+    written = {
+        name for each in _with_helpers(m, receiver.cls, caller) for name in each.effects.written_attributes
+    }
+    helpers = _with_helpers(m, receiver.cls, function) if written else ()
+    return any(written & each.module.own_attributes(each.node) for each in helpers)
 
 
 def _may_show_a_dtype(m: Machine, function: Function) -> bool:

@@ -213,4 +213,6 @@ def unknown_argument(m: Machine, function: Function, parameter: ast.arg, default
     )
     data = m.fresh(kind, Grad.NO if is_constant else Grad.MAYBE, Origin.ARGUMENT)
     data.storage.name = parameter.arg
+    if kind is Kind.UNKNOWN and (cls := type_annotations.class_of(parameter.annotation)):
+        data.base.annotation = function.module, cls
     return data if usual is None or usual is NONE or is_plain else _either(m, usual, data)

@@ -52,7 +52,7 @@ class FaultRule(Listener):
             is_layer = clash.saves[0].node.model or clash.saves[0].by_function
             fault.doubt = Doubt.LAYER if is_layer else Doubt.INDEX
         elif not clash.is_as_set:
-            fault.doubt = Doubt.SETTING if clash.backward is None else Doubt.CLASS
+            fault.doubt = Doubt.CLASS if clash.is_by_a_candidate else Doubt.SETTING
 
     def report_stale(self, stale: StaleGraph) -> Fault:
         """It stands on the update, or with none on the backward."""

@@ -203,6 +203,10 @@ class Clash:
     is_in_next_call: bool = False
     """Whether the write meets the saves only if its function is called again on the same tensor."""
 
+    @property
+    def is_by_a_candidate(self) -> bool:
+        return any(spot.frame.is_candidate for save in self.saves for spot in save.node.spot.chain())
+
 
 class Step(NamedTuple):
     """A call of `step`. For the parameters that are known, it is also a write to each."""

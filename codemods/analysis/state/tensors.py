@@ -6,14 +6,17 @@ a rewrite is safe. A `Base` holds what *does* share a version counter, and decid
 
 from __future__ import annotations
 
+import ast
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from autograd_fix.analysis.index.enums import Enum, IntEnum
 from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard
-from autograd_fix.analysis.state.values import Flag, Instance, Value
+from autograd_fix.analysis.state.values import Class, Flag, Instance, Value
 
 if TYPE_CHECKING:
+    from autograd_fix.analysis.index.source_files import Module
     from autograd_fix.analysis.state.frames import Frame, Spot
     from autograd_fix.analysis.state.tape import Node, Save, Write
 
@@ -76,8 +79,6 @@ class Storage:
     """The input of the callable that returned it, which a caller may show to be an identity."""
     is_reassigned = False
     """It is state that other functions assign."""
-    candidate_call: int | None = None
-    """The call of a model out of sight that returned it, for which the project's classes can be tried."""
     project_method: str | None = None
     """It was returned by a method of this name, which the project defines for some class."""
     is_missing = False
@@ -97,6 +98,8 @@ class Base:
     fresh = False
     """Just allocated or cloned, and saved by nothing."""
     leaf: Node | None = None
+    annotation: tuple[Module, ast.expr] | None = None
+    """For an argument, the class that it is declared to have."""
     is_parameter = False
     is_activation = False
     """A layer of unknown class that was built with no sizes."""
@@ -153,6 +156,14 @@ class Restriction:
     """False where an op on the way may have made a copy, or where a list may have been iterated over."""
 
 
+class Candidates(NamedTuple):
+    """The project's classes that can be tried for the object out of sight that gave a value."""
+
+    key: int
+    """Of the call or the attribute."""
+    find: Callable[[], list[Class]]
+
+
 class Data(Value):
     """One reference to a tensor, an array or an object of unknown kind."""
 
@@ -194,6 +205,7 @@ class Data(Value):
     weights: Data | None = None
     """For a model that is out of sight, its parameters."""
     in_module = False
+    candidates: Candidates | None = None
     truth: Guard | None = None
     """For a comparison of what may be numbers, where it holds."""
 
