@@ -230,7 +230,7 @@ class Survey:
         }
         names |= {name for name in unit.module.own_attributes(unit.function) if f"self.{name}(" in unit.text}
         stubs = {getattr(node, "name", "") for node in run.stubs}
-        found = {}
+        found: dict[ast.AST, set[str]] = {}
         for write in run.writes:
             is_from_a_stub = write.target.storage.origin is Origin.LOST and not write.intended
             wanted = names if write.is_rewritable else stubs if is_from_a_stub else set()
