@@ -183,7 +183,8 @@ def _needs_constructor(m: Machine, cls: Class, method: Function) -> bool:
 def _at_any_time(m: Machine, cls: Class, name: str, value: Value) -> Value:
     """What an attribute may hold when a method is called, given what `__init__` left there."""
     if isinstance(value, (Items, Table)) and not value.entries:
-        value.rest = m.fresh(origin=Origin.STATE)
+        value.rest = rest = m.fresh(origin=Origin.STATE)
+        rest.storage.is_reassigned = True
     if not isinstance(value, Const) or isinstance(value, Flag):
         return value
     if not classes.is_assigned_later(m, cls, name):

@@ -66,8 +66,10 @@ class Run:
             or not tape.backwards
         ):
             return True
-        is_given = bool(syntax.parameters(function.args)) or any(
-            isinstance(each, ast.Global) for each in function.body
+        is_given = (
+            bool(syntax.parameters(function.args))
+            or any(isinstance(each, ast.Global) for each in function.body)
+            or bool(self.root.unit.module.effects(function).called_variables)
         )
         return any(
             backward.retains

@@ -141,6 +141,8 @@ class _Replay:
             start = syntax.start(heads[0] if heads else statement)
             later = [each for each in self._earlier if syntax.start(each) >= start and each not in heads]
             changed = {name for each in later for name in _sets(each)}
+            if any(_sets(each) & own for each in later if each in self._around):
+                return None  # a copied loop would take over the variable of the loop that it lands in
             reads = {
                 name
                 for each in (*heads, statement)

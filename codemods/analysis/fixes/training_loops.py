@@ -36,6 +36,8 @@ def _detach(stale: StaleGraph, loop: Loop) -> Cure | None:
     statement = loop.spot.node
     if not stale.holders or not isinstance(statement, syntax.LOOPS):
         return None
+    if not _has_another_graph(stale):
+        return None
     places = tuple(stale.holders.items())
     if not stale.is_carried:
         return cures.Detach(loop.spot.module, places, statement, after=False)
@@ -45,6 +47,17 @@ def _detach(stale: StaleGraph, loop: Loop) -> Cure | None:
     return cures.Detach(
         loop.spot.module, places, _last_backward_branch(stale.backward, loop) or last, after=True
     )
+
+
+def _has_another_graph(stale: StaleGraph) -> bool:
+    """Whether the loss would still need gradient with the older graph cut off."""
+    live = set(stale.backward.starts) - stale.entries
+    for node in stale.backward.reached:
+        if node in live:
+            if node.leaf is not None or node.model is not None or node.deferred or not node.parents:
+                return True
+            live.update(parent for _, parent in node.parents if parent not in stale.entries)
+    return False
 
 
 def _last_backward_branch(backward: Backward, loop: Loop) -> ast.stmt | None:

@@ -146,6 +146,15 @@ class Effects:
         }
 
     @cached_property
+    def fills_a_global(self) -> bool:
+        """Whether it adds to a container that a global variable is or holds."""
+        calls = (each.value for each in self._statements if isinstance(each, ast.Expr))
+        filled = {syntax.root_name(call) for call in calls if syntax.last_name(call) in _OF_CONTAINERS}
+        own = {parameter.arg for parameter, _ in syntax.parameters(self._function.args)}
+        filled &= self._module.bindings.keys() - own
+        return bool(filled and filled - syntax.stored_names(self._function))
+
+    @cached_property
     def _calls(self) -> list[tuple[str, str]]:
         return _CALL.findall(self._module.text_of(self._function))
 

@@ -12,6 +12,7 @@ from autograd_fix.analysis.python.iteration import (
     collected,
     iterations,
     iterations_for,
+    unpack,
 )
 from autograd_fix.analysis.state.guards import Guard
 from autograd_fix.analysis.state.machine import Machine
@@ -29,6 +30,7 @@ from autograd_fix.analysis.state.values import (
     Truth,
     Value,
     constant,
+    options,
 )
 
 
@@ -128,7 +130,7 @@ def _enumerate(m: Machine, arguments: Arguments, at: Located) -> Value:
 @registry.function("zip", "itertools.zip_longest")
 def zip_rows(m: Machine, arguments: Arguments, at: Located) -> Value:
     if arguments.more_values is not None or not arguments.values:
-        return unresolved.call_escaping(m, arguments, at)
+        return _transposed(m, arguments, at) or unresolved.call_escaping(m, arguments, at)
     columns = [iterations(m, value, arguments.nodes.get(n, at)) for n, value in enumerate(arguments.values)]
     lengths = [len(column.items) for column in columns]
     exact = [length for length, column in zip(lengths, columns, strict=True) if column.exact]
@@ -146,6 +148,22 @@ def zip_rows(m: Machine, arguments: Arguments, at: Located) -> Value:
             row.append(item)
         rows.append((guard, m.sequence(row, "tuple")))
     return collected(m, Iterations(rows, len(exact) == len(columns)))
+
+
+def _transposed(m: Machine, arguments: Arguments, at: Located) -> Items | None:
+    """`zip(*rows)`, for any number of rows that are tuples of one length."""
+    source = arguments.more_values
+    if arguments.values or not isinstance(source, Items) or source.rest is not None or source.unfollowed:
+        return None
+    rows = [row for _, entry in source.entries for row in options(entry)]
+    lengths = {
+        len(row.entries) if isinstance(row, Items) and row.exact and not row.rest else 0 for row in rows
+    }
+    if len(lengths) != 1 or not (count := lengths.pop()):
+        return None
+    cells = [(guard, unpack(m, row, count, at)) for guard, row in source.entries]
+    columns = (Iterations([(guard, row[index]) for guard, row in cells], False) for index in range(count))
+    return m.sequence([collected(m, column, "tuple") for column in columns])
 
 
 @registry.function("itertools.chain")

@@ -8,7 +8,7 @@ from autograd_fix.analysis.libraries import torch_parameters
 from autograd_fix.analysis.python import operators, registry, unresolved
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import escape, read_all, tensors_inside
-from autograd_fix.analysis.state.tensors import Data, Kind
+from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
 from autograd_fix.analysis.state.values import (
     NONE,
     Arguments,
@@ -38,6 +38,8 @@ class Optimizer(registry.Native):
         escape(m, [instance], at)
 
     def attribute(self, m: Machine, instance: Instance, name: str, at: Located) -> Value | None:
+        if name == "param_groups" and instance.cls is not None and m.plan.trains:
+            return _groups(m, instance, at)
         return Method(instance, name) if name in ("step", "zero_grad", "add_param_group") else None
 
     def call_method(
@@ -46,11 +48,7 @@ class Optimizer(registry.Native):
         if name == "add_param_group" and isinstance(instance.children, Items):
             instance.children.add(m.path, arguments.get(0, "param_group") or NONE)
             return NONE
-        owned = [data for _, data in tensors_inside(m, [instance.children or NONE])]
-        for data in list(owned):
-            if data.base.unbuilt_model is not None and m.plan.follows_models:
-                owned += torch_parameters.parameters(m, data.base.unbuilt_model, at)
-        owned = list(dict.fromkeys(owned))
+        owned = _owned(m, instance, at)
         if name == "zero_grad":
             for data in owned:
                 data.base.has_grad &= constant(arguments.get(0, "set_to_none")) is False
@@ -64,6 +62,22 @@ class Optimizer(registry.Native):
         is_partial = not m.plan.follows_models and any(data.base.stands_for_model for data in owned)
         steps.note(m, at, unseen, is_resolved=bool(owned) and not unseen and not is_partial)
         return result
+
+
+def _owned(m: Machine, optimizer: Instance, at: Located) -> list[Data]:
+    owned = [data for _, data in tensors_inside(m, [optimizer.children or NONE])]
+    for data in list(owned):
+        if data.base.unbuilt_model is not None and m.plan.follows_models:
+            owned += torch_parameters.parameters(m, data.base.unbuilt_model, at)
+    return list(dict.fromkeys(owned))
+
+
+def _groups(m: Machine, optimizer: Instance, at: Located) -> Items:
+    """For one of the project's own optimizers, which writes by hand the parameters that have a gradient."""
+    trained = [data for data in _owned(m, optimizer, at) if data.base.has_grad or data.base.leaf is None]
+    group = m.table({"params": m.sequence(trained)})
+    group.rest = m.fresh(Kind.CONTAINER, Grad.NO, Origin.STATE)
+    return m.sequence([group])
 
 
 @registry.native("optim.LRScheduler")

@@ -204,7 +204,9 @@ def _bears_on_training(m: Machine, function: Function | None, arguments: Argumen
     if receiver is not None and receiver.is_root and m.mode.recording and _is_in_training(m):
         is_used = has_model or not isinstance(m.frame.statement, ast.Expr)
         return (bool(called) and is_used) or function.effects.only_raises
-    return m.mode.recording and bool(called) and (has_model or (called != {"self"} and _is_in_training(m)))
+    if not (m.mode.recording and called):
+        return False
+    return has_model or function.effects.fills_a_global or (called != {"self"} and _is_in_training(m))
 
 
 def _writes_nearby(m: Machine, function: Function, helpers: list[Function]) -> bool:

@@ -18,7 +18,7 @@ from autograd_fix.analysis.state import views
 from autograd_fix.analysis.state.frames import Loop
 from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard, Unknown
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.references import NOT_FOLLOWED, lose_track, read_all, tensors_inside
+from autograd_fix.analysis.state.references import NOT_FOLLOWED, inside, lose_track, read_all, tensors_inside
 from autograd_fix.analysis.state.tensors import Data
 from autograd_fix.analysis.state.values import (
     MISSING,
@@ -254,8 +254,16 @@ def _with_a_third_iteration(m: Machine, found: Iterations, loop: Loop) -> Iterat
     yield from found.items
     if not found.exact and len(found.items) == 2 and m.tape.backwards:
         around = m.tape.backwards[-1].loops
-        if around and around[-1][0] is loop and m.tape.backwards[-1].retains:
+        is_retained = around and around[-1][0] is loop and m.tape.backwards[-1].retains
+        if is_retained and not _holds_a_model_or_a_graph(m, found.items[1][1]):
             yield found.items[1]
+
+
+def _holds_a_model_or_a_graph(m: Machine, item: Value) -> bool:
+    """Such an item cannot stand for the next one too, which has weights and saves of its own."""
+    parts = [part for _, part in inside(m, [item], with_state=True)]
+    has_a_graph = any(isinstance(each, Data) and each.nodes for each in parts)
+    return has_a_graph or any(isinstance(each, Instance) and each.native for each in parts)
 
 
 def unpack(m: Machine, value: Value, count: int, node: Located) -> list[Value]:

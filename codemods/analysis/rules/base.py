@@ -12,6 +12,7 @@ from autograd_fix.analysis.state.faults import Doubt, Fault, StaleGraph
 from autograd_fix.analysis.state.frames import Spot
 from autograd_fix.analysis.state.tape import Clash, How, Step, Write
 from autograd_fix.analysis.state.tensors import Grad
+from autograd_fix.analysis.state.values import Instance
 from autograd_fix.rules import Rule
 
 
@@ -58,7 +59,7 @@ class FaultRule(Listener):
         """It stands on the update, or with none on the backward."""
         cause = stale.cause
         inner = stale.backward.spot if stale.is_freed else cause.spot
-        fault = self.report(_outside_shared_helper(inner))
+        fault = self.report(_outside_shared_helper(_outside_optimizer(inner)))
         fault.inner = inner
         fault.backward, fault.stale, fault.doubt = stale.backward, stale, stale.doubt
         if stale.crosses_iterations and self.m.stack.is_exhausted:
@@ -95,6 +96,18 @@ class WarningRule:
     @staticmethod
     def describe(verdict: Verdict) -> str:
         raise NotImplementedError
+
+
+def _outside_optimizer(spot: Spot) -> Spot:
+    """One of the project's own optimizers is no more at fault than torch's. The place of its step is."""
+    for each in spot.chain():
+        owner, call = each.frame.first_argument, each.frame.called_at
+        is_inside = isinstance(owner, Instance) and owner.is_optimizer and not owner.is_root
+        if is_inside and call is not None and each.frame.function and each.frame.function.cls:
+            spot = call
+        elif each.frame.function is not None and each.frame.function.closure is not None:
+            break  # the closure that it was given
+    return spot
 
 
 def _outside_shared_helper(spot: Spot) -> Spot:

@@ -19,6 +19,7 @@ from autograd_fix.analysis.state.values import NONE, Instance, Items, Table, Val
 from autograd_fix.rules import Rule
 
 Held = dict[str, tuple[Shape | None, frozenset[Node]]]
+_MAX_ENTRIES_SHOWN = 2
 
 
 class CarriedGraph(FaultRule):
@@ -40,6 +41,8 @@ class CarriedGraph(FaultRule):
         fault = self.report_stale(stale)
         if not isinstance(loop.spot.node, syntax.LOOPS) or not (stale.is_carried or stale.is_constant):
             return
+        kept = sorted(stale.entries, key=lambda node: -node.time)[:_MAX_ENTRIES_SHOWN]
+        fault.evidence += [(node.spot, "this result is kept with its graph") for node in kept]
         is_read = _read_before_assigned(loop.spot.node)
         holders = {
             path: held

@@ -265,6 +265,10 @@ class Instance(Holder):
         self.is_module = native is not None and native.startswith("nn.")
         self.attributes: dict[str, Value] = {}
 
+    @property
+    def is_optimizer(self) -> bool:
+        return self.native == "optim.Optimizer"
+
     def held(self) -> list[Value]:
         """Its attributes, its children and what its constructor is still to get, in any alternative."""
         values = [*self.attributes.values(), *(self.pending[0].everything() if self.pending else ())]
