@@ -191,6 +191,41 @@ def suspects(code):
     return [(each.code, code.split("\n")[each.line - 1].strip()) for each in result.findings]
 
 
+AGENTS = """
+def learn(state):
+    actors = [nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)) for _ in range(2)]
+    optimizer = torch.optim.SGD([each for actor in actors for each in actor.parameters()], lr=0.1)
+    actions = []
+    for actor in actors:
+        actions.append(actor(state))
+    for NAME in actors:
+        torch.cat(actions).pow(2).mean().backward(retain_graph=True)
+        optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(("name", "fix"), [("actor", None), ("other", "unsafe")])
+def test_a_copied_loop_does_not_take_over_a_loop_variable(name, fix):
+    (finding,) = rewrite({"main.py": IMPORTS + AGENTS.replace("NAME", name)}, UNSAFE).findings
+    assert (finding.code, finding.fix) == ("AGF201", fix)
+
+
+CACHED = """
+model, cache = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), None
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for x in torch.randn(3, 4):
+    if cache is None:
+        cache = model(x)
+    cache.mean().backward(retain_graph=True)
+    optimizer.step()
+"""
+
+
+def test_the_only_way_to_the_weights_is_not_detached():
+    (finding,) = rewrite({"main.py": IMPORTS + CACHED}, UNSAFE).findings
+    assert (finding.code, finding.fix) == ("AGF202", None)
+
+
 PART_OF_A_LOOP = """
 import torch
 def train_step(generator, critic, critic_optimizer, generator_optimizer, noise):

@@ -13,6 +13,11 @@ from autograd_fix.analysis.state.values import Instance
 
 _CONSUMING = frozenset({"next", "pop", "popleft", "step", "backward", "grad", "input", "read"})
 _COPIED_WHOLE = (ast.If, ast.For, ast.With)
+_COLLECTING = frozenset({"zip", "list", "tuple", "dict"})
+_REGROUPING = (
+    ast.Name, ast.Constant, ast.Subscript, ast.Slice, ast.Starred, ast.Tuple, ast.List, ast.Dict, ast.Call,
+    ast.keyword, ast.UnaryOp, ast.USub, ast.Load,
+)  # fmt: skip
 
 
 def recompute(record: Backward, spoilt: set[Node], time: int, loop: Loop | None) -> Recompute | None:
@@ -117,7 +122,7 @@ class _Replay:
     """Adds to the statements that made a stale graph those that they need in order to see the same inputs."""
 
     def __init__(self, module: Module, earlier: list[ast.stmt], before: ast.stmt) -> None:
-        self._module, self._earlier = module, earlier
+        self._module, self._earlier, self._before = module, earlier, before
         self._around = {position.statement for position in module.around(before)}
 
     def closure(self, statements: set[ast.stmt]) -> list[ast.stmt] | None:
@@ -158,9 +163,22 @@ class _Replay:
             found.update(
                 each
                 for each in later
-                if syntax.start(each) > syntax.start(statement) and _sets(each) & _sets(statement)
+                if syntax.start(each) > syntax.start(statement)
+                and (_sets(each) & _sets(statement) or self._hands_on(each, _sets(statement)))
             )
         return found
+
+    def _hands_on(self, statement: ast.stmt, names: set[str]) -> bool:
+        """Whether it only unpacks or regroups them, under names that are still to be read."""
+        if not isinstance(statement, ast.Assign) or syntax.start(statement) >= syntax.start(self._before):
+            return False
+        calls = {syntax.dotted(each.func) for each in syntax.calls_in(statement)}
+        is_plain = all(isinstance(node, _REGROUPING) for node in ast.walk(statement.value))
+        if not (is_plain and calls <= _COLLECTING and names & syntax.loaded_names(statement.value)):
+            return False
+        body = syntax.own_statements(self._module.unit_at(statement.lineno).body)
+        later = (each for each in body if syntax.start(each) >= syntax.start(self._before))
+        return any(_sets(statement) & syntax.loaded_names(each) for each in later)
 
     def _heads(self, statement: ast.stmt) -> list[ast.stmt]:
         """The compound statements that must be copied with it, outermost first."""
@@ -223,6 +241,9 @@ def _filled_list(statement: ast.stmt) -> str | None:
 
 def _sets(statement: ast.stmt) -> set[str]:
     names = {name for part in _own_parts(statement) for name in syntax.stored_names(part)}
+    nodes = syntax.walk(*_own_parts(statement))
+    for node in (each for each in nodes if isinstance(each, ast.comprehension)):
+        names -= syntax.stored_names(node.target)
     return names | set(filter(None, [_filled_list(statement)]))
 
 
