@@ -98,7 +98,7 @@ def _with_factors_last(op: Op, arguments: Arguments) -> Arguments:
             for key, at in arguments.nodes.items()
         }
         return Arguments([first, other, factor], arguments.keywords, nodes) if is_swapped else arguments
-    extra = len(arguments.values) - (len(op.params) - op.keyword_only)
+    extra = len(arguments.values) - 1 - max(op.forms[0].tensors)
     if (
         extra <= 0
         or extra > op.keyword_only
