@@ -56,6 +56,28 @@ def test_verbose_names_a_method_of_a_dataset_that_is_left_alone(sandbox):
     assert "images.py:3:5: cleared: it is in a dataset, and nothing shows a gradient" in done.stdout
 
 
+LOADER = """import numpy as np
+import torch
+
+
+def shift(boxes):
+    boxes[:, 0] += np.float32(0.5)
+    return boxes
+
+
+class Boxes(torch.utils.data.Dataset):
+    def __getitem__(self, index):
+        return shift(self.boxes[index])
+"""
+
+
+@pytest.mark.parametrize(("other_caller", "is_cleared"), [("", True), ("shift(torch.ones(2, 2))\n", False)])
+def test_a_helper_is_left_alone_if_only_a_dataset_calls_it(sandbox, other_caller, is_cleared):
+    sandbox.write("boxes.py", LOADER + other_caller)
+    done = sandbox.run("--verbose", "boxes.py")
+    assert ("boxes.py:5:1: cleared: it is in a dataset" in done.stdout) is is_cleared
+
+
 def test_a_backward_of_something_else_clears_nothing():
     fragment = (
         "new = student.embed(batch)\n"

@@ -28,7 +28,9 @@ def units(program: Program, module: Module, assume_tensors: bool) -> list[Unit]:
             unit
             for unit in module.outline.units(Mark.WRITE, Mark.FLAG)
             if unit in flagged
-            or not (_is_never_recorded(program, unit) or (only_loads_data(unit) and not assume_tensors))
+            or not (
+                _is_never_recorded(program, unit) or (_serves_a_dataset(program, unit) and not assume_tensors)
+            )
         ]
         found += (*_users_of_flag_factories(program, module), *_users_of_switched_layers(module))
         return list(dict.fromkeys([*found, *_users_of_renormalising_layers(module)]))
@@ -40,12 +42,14 @@ def units(program: Program, module: Module, assume_tensors: bool) -> list[Unit]:
     return [unit for unit in found if _is_in_a_model(program, unit) or _is_used_in_training(program, unit)]
 
 
-def unrecorded_functions(module: Module, chosen: list[Unit]) -> list[tuple[Definition, str]]:
+def unrecorded_functions(
+    program: Program, module: Module, chosen: list[Unit]
+) -> list[tuple[Definition, str]]:
     """The functions that `units` has left out because no gradient reaches them, each with what shows it."""
     taken = set(chosen)
     left = (unit for unit in module.outline.units(Mark.WRITE) if unit not in taken and module.uses_torch)
     return [
-        (unit.function, IN_A_DATASET if only_loads_data(unit) else NEVER_RECORDED)
+        (unit.function, IN_A_DATASET if _serves_a_dataset(program, unit) else NEVER_RECORDED)
         for unit in left
         if unit.function and not _turns_recording_off(unit)
     ]
@@ -123,6 +127,20 @@ def _is_no_grad(statement: ast.stmt) -> bool:
 def only_loads_data(unit: Unit) -> bool:
     is_in_a_dataset = unit.function is not None and intent.loads_data(unit.module, unit.function)
     return is_in_a_dataset and "requires_grad" not in unit.text
+
+
+def _serves_a_dataset(program: Program, unit: Unit, seen: frozenset[Unit] = frozenset()) -> bool:
+    """A method of a dataset, or a function on arrays beside one that nothing else calls."""
+    if unit.classes or unit.function is None:
+        return only_loads_data(unit)
+    module, name = unit.module, unit.function.name
+    if not (module.has_a_dataset and module.uses_numpy) or "torch" in module.names_in(unit.function):
+        return False
+    if any(program.users(module.path, name, name)):
+        return False
+    found = (module.unit_at(around[-1].statement.lineno) for _, around in module.words_ending(name))
+    callers = set(found) - seen - {unit}
+    return bool(callers) and all(_serves_a_dataset(program, each, seen | {unit}) for each in callers)
 
 
 def _is_optimizer(unit: Unit) -> bool:

@@ -65,7 +65,7 @@ class Survey:
         self._all_callers = CallerIndex(context.program)
         self._near_callers = CallerIndex(context.program, nearest_only=True)
         units = candidates.units(context.program, module, assume_tensors)
-        self.never_recorded = candidates.unrecorded_functions(module, units)
+        self.never_recorded = candidates.unrecorded_functions(context.program, module, units)
         self._explore(units)
         if shown := self._shown_by_callers():
             self._tensor_owners, self.runs, self.unsafe, self._spent = shown, [], {}, Counter()

@@ -90,8 +90,17 @@ def _mentions(module: Module, name: str, source: Module) -> Iterator[Mention]:
         if before.endswith(('"', "'")) or not used(statement).isdisjoint(spellings):
             is_class_body = len(around) > 1 and isinstance(around[-2].statement, ast.ClassDef)
             unit = module.unit_at(statement.lineno)
+            is_bare = not before.endswith((".", '"', "'")) and not isinstance(statement, syntax.DEFINITIONS)
+            if is_bare and _is_a_parameter(unit, spellings):
+                continue
             if unit.function is not None or not is_class_body:
                 yield Mention(unit, statement, before)
+
+
+def _is_a_parameter(unit: Unit, spellings: tuple[str, ...]) -> bool:
+    """Then the name means what a caller passes, and that caller mentions the real thing."""
+    given = {each.arg for each, _ in syntax.parameters(unit.function.args)} if unit.function else set()
+    return given.issuperset(spellings)
 
 
 def _identifiers(statement: ast.stmt) -> set[str]:

@@ -134,7 +134,8 @@ class Outline:
         if (name in _BACKWARDS and owner is not None) or (name == "grad" and owner in ("autograd", None)):
             yield Mark.BACKWARD
         elif name in _HOOKS:
-            yield Mark.HOOK
+            if "backward" in name or not self._is_given_an_idle_hook(call):
+                yield Mark.HOOK
         elif name == "step" and isinstance(statement, ast.Expr) and statement.value is call:
             yield Mark.STEP
         elif name == "load_state_dict":
@@ -145,6 +146,13 @@ class Outline:
             yield Mark.WRITE
         if any(map(syntax.is_true, call.args)) and self._takes_a_flag(call):
             yield Mark.FLAG
+
+    def _is_given_an_idle_hook(self, call: ast.Call) -> bool:
+        """A nested function that neither keeps, writes nor replaces a tensor."""
+        given = syntax.dotted(call.args[0]) if call.args else None
+        around = syntax.own_statements(self._module.unit_at(call.lineno).body)
+        hooks = [each for each in around if isinstance(each, ast.FunctionDef) and each.name == given]
+        return bool(hooks) and all(_only_looks(each) for hook in hooks for each in hook.body)
 
     def _takes_a_flag(self, call: ast.Call) -> bool:
         """Whether a positional `True` may land on `inplace`."""
@@ -159,6 +167,11 @@ class Outline:
         layer = facts.layer(name)
         op = facts.op(f"torch.nn.functional.{name}") if layer is None else layer.call
         return op is not None and op.inplace_flag is not None
+
+
+def _only_looks(statement: ast.stmt) -> bool:
+    names = set(map(syntax.last_name, syntax.calls_in(statement)))
+    return isinstance(statement, ast.Expr) and names <= {"print", "size", "requires_grad_", "retain_grad"}
 
 
 def _writes_in_place(name: str) -> bool:

@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import accumulate
 
 from autograd_fix import facts
-from autograd_fix.analysis.index import dormant, syntax
+from autograd_fix.analysis.index import dormant, hints, syntax
 from autograd_fix.analysis.index.effects import Effects
 from autograd_fix.analysis.index.outline import Outline
 from autograd_fix.analysis.index.syntax import Located
@@ -257,6 +257,11 @@ class Module:
         return any(
             f"{word} {name}" in self.code for word in ("import", "from", ",") for name in _ARRAY_LIBRARIES
         )
+
+    @cached_property
+    def has_a_dataset(self) -> bool:
+        classes = (each for each in self.tree.body if isinstance(each, ast.ClassDef))
+        return any(hints.is_dataset(syntax.last_name(base)) for each in classes for base in each.bases)
 
     @cached_property
     def trusts_usage(self) -> bool:

@@ -93,9 +93,17 @@ def _set_attribute(m: Machine, arguments: Arguments, at: Located) -> Value:
     )
     if isinstance(owner, Instance):
         classes.build(m, owner)
-        key = computed_names.key_for(m, arguments.get(1))
+        key, pattern = (
+            computed_names.key_for(m, arguments.get(1)),
+            computed_names.pattern_of(arguments.get(1)),
+        )
         for other, old in list(owner.attributes.items()) if key != name and not m.mode.constructing else ():
-            if computed_names.may_be(other, computed_names.pattern_of(arguments.get(1))):
+            is_alike = isinstance(value, (Const, Scalar)) and type(old) is Scalar
+            # Another computed name is read by its pattern, which finds the new value too.
+            is_read_with_it = other.startswith("#") and not (
+                m.plan.trains and isinstance(old, (Data, Choice))
+            )
+            if not (is_alike or is_read_with_it) and computed_names.may_be(other, pattern):
                 picks = m.guards.one_of(2, Unknown.GUESS)
                 owner.put(other, m.overlay(old, m.join(zip(picks, (old, value), strict=True)), owner.born))
         owner.put(key, m.overlay(owner.attributes.get(key), value, owner.born))

@@ -140,4 +140,11 @@ def presumed_weights(m: Machine, model: Data | Instance, at: Located) -> Data:
 
 
 def _is_from_outside(data: Data) -> bool:
-    return data.storage.is_reassigned or (data.storage.origin is Origin.ARGUMENT and not data.is_item)
+    if data.storage.is_reassigned:
+        return True
+    has_fields = any(isinstance(key, str) for key in data.base.items or ())  # as the settings have
+    return (
+        data.storage.origin is Origin.ARGUMENT
+        and not data.is_item
+        and not (has_fields and data.kind is not Kind.TENSOR)
+    )
