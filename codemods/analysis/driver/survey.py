@@ -7,45 +7,29 @@ that could change a verdict.
 from __future__ import annotations
 
 import ast
-import re
 from collections import Counter
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from autograd_fix.analysis import limits
-from autograd_fix.analysis.driver import candidates, outcome, runs
-from autograd_fix.analysis.driver.callers import CallerIndex, Callers
+from autograd_fix.analysis.driver import candidates, jobs, runs
+from autograd_fix.analysis.driver.callers import CallerIndex
 from autograd_fix.analysis.driver.entries import Entries, Entry
-from autograd_fix.analysis.driver.outcome import PROMISED
+from autograd_fix.analysis.driver.jobs import Job
 from autograd_fix.analysis.driver.roots import Root
 from autograd_fix.analysis.driver.runs import Run
 from autograd_fix.analysis.driver.training_survey import TrainingSurvey
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.outline import Mark
-from autograd_fix.analysis.index.source_files import Definition, Module, Unit
+from autograd_fix.analysis.index.source_files import Module, Unit
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python.assignments import UNKNOWN_OWNER
 from autograd_fix.analysis.state.machine import Context, Plan, Scope
-from autograd_fix.analysis.state.tape import How, Write
-from autograd_fix.analysis.state.tensors import Data, Kind, Origin
+from autograd_fix.analysis.state.tape import How
+from autograd_fix.analysis.state.tensors import Kind
 
 TOO_MANY_CALLERS = "the tensor is an argument, and not all callers could be followed"
 UNSEEN_CALLER = "code that may depend on the write could not be followed"
-_IDENTITY = re.compile(r"=(?:(?:torch\.)?nn\.)?Identity|=lambda")
-
-
-@dataclass
-class _Job:
-    origins: set[Unit]
-    """The functions on whose behalf it runs, and to whose budgets it is charged."""
-    focus: set[Unit] = field(default_factory=set)
-    sites: set[ast.AST] | None = None
-    """The sites and faults whose fate is still open. None at first, when all of the origins' are."""
-    needing: set[ast.AST] = field(default_factory=set)
-    """Those that write an argument, and are unsafe unless this caller is followed."""
-    level: int = 0
-    callees: list[Run] = field(default_factory=list)
 
 
 class Survey:
@@ -73,17 +57,19 @@ class Survey:
         self._add_entries(has_writes=bool(units))
 
     def _explore(self, units: list[Unit]) -> None:
-        jobs = {Root(unit): _Job({unit}, {unit} if unit.function else set()) for unit in units}
-        by_name = {(root.unit.classes, root.unit.function.name): root for root in jobs if root.unit.function}
+        waiting = {Root(unit): Job(self.module, {unit}, {unit} if unit.function else set()) for unit in units}
+        by_name = {
+            (root.unit.classes, root.unit.function.name): root for root in waiting if root.unit.function
+        }
         for (owner, name), root in by_name.items():
             if owner and name == "__init__" and (owner, "forward") in by_name:
-                jobs[by_name[owner, "forward"]].origins |= jobs.pop(
+                waiting[by_name[owner, "forward"]].origins |= waiting.pop(
                     root
                 ).origins  # running `forward` runs both
         done: set[tuple[Root, frozenset[Unit]]] = set()
-        while jobs:
-            following: dict[Root, _Job] = {}
-            for root, job in jobs.items():
+        while waiting:
+            following: dict[Root, Job] = {}
+            for root, job in waiting.items():
                 if (key := (root, frozenset(job.focus))) not in done:
                     done.add(key)
                     run = self._run(root, job)
@@ -94,7 +80,7 @@ class Survey:
                     else:
                         self._leave_open([], job.needing if run.misses_a_call(job.focus) else set())
                         self._schedule(run, job, following)
-            jobs = following
+            waiting = following
 
     def _leave_open(self, callees: list[Run], needing: set[ast.AST]) -> None:
         self.with_unseen_callers.update(callees)
@@ -109,7 +95,7 @@ class Survey:
         parts = (part for node in shown for part in ast.iter_child_nodes(node))
         return {part for part in parts if isinstance(getattr(part, "ctx", None), ast.Store)}
 
-    def _run(self, root: Root, job: _Job) -> Run | None:
+    def _run(self, root: Root, job: Job) -> Run | None:
         unit = root.unit
         trains = unit in unit.module.outline.units(Mark.BACKWARD) or (
             job.level and unit in self._program.training.units(unit.module)
@@ -135,7 +121,7 @@ class Survey:
         if job.level and all(self._spent[each] > limits.CALLERS_BUDGET for each in job.origins):
             return None
         scope = Scope.TRAINING if trains else Scope.FUNCTION
-        plan = Plan(partial(self._is_studied, job), scope, assume_tensors=self.assume_tensors)
+        plan = Plan(job.is_studied, scope, assume_tensors=self.assume_tensors)
         plan.tail = None if job.level or job.origins != {unit} else _tail(unit)
         plan.tensor_owners |= self._tensor_owners
         for method in sorted((each for each in job.focus if each.classes and each != unit), key=_order):
@@ -155,19 +141,14 @@ class Survey:
         parts = (part for write in run.writes for part in ast.iter_child_nodes(write.site.node))
         return not self._tensor_owners or self._tensor_owners.isdisjoint(parts)
 
-    def _waits(self, job: _Job, unit: Unit, node: ast.AST) -> bool:
+    def _waits(self, job: Job, unit: Unit, node: ast.AST) -> bool:
         if job.level or not isinstance(node, Located):
             return node in job.needing
-        return self._is_studied(job, unit.module, node)
+        return job.is_studied(unit.module, node)
 
-    def _is_studied(self, job: _Job, module: Module, node: Located) -> bool:
-        if module is not self.module:
-            return False
-        return module.unit_at(node.lineno) in job.origins if job.sites is None else node in job.sites
-
-    def _schedule(self, run: Run, job: _Job, following: dict[Root, _Job]) -> None:
+    def _schedule(self, run: Run, job: Job, following: dict[Root, Job]) -> None:
         assert run.exposure is not None
-        writes = [write for write in run.writes if self._is_open(write, job, run.root.unit)]
+        writes = [write for write in run.writes if jobs.is_open(write, job, run.root.unit)]
         is_unreached = job.sites is not None and not any(write.site.node in job.sites for write in run.writes)
         needing: set[ast.AST] = {
             write.site.node for write in writes if write.reaches_caller and write.obstacle is None
@@ -189,8 +170,8 @@ class Survey:
         elif faults or (needing and (is_handed_on or not is_unreached)):
             callers = self._all_callers.of_function(run.root, is_handed_on)
         else:
-            callers = self._optional_callers(run, job, writes, bool(flags))
-        if not job.level and (overridable := self._overridable(run, job)):
+            callers = jobs.optional_callers(self._program, self._near_callers, run, job, writes, bool(flags))
+        if not job.level and (overridable := jobs.overridable(run, job)):
             overriding = self._all_callers.overriding(
                 run.root, {name for names in overridable.values() for name in names}
             )
@@ -205,99 +186,16 @@ class Survey:
             | {write.site.node for write in writes}
             | faults
             | flags
-            | (self._rewritable(run, job) if self._replaced_layers(run, job) else set())
+            | (jobs.rewritable(run, job) if jobs.replaced_layers(self._program, run, job) else set())
             | (job.sites or set() if is_unreached else set())
         )
         for root in callers.roots:
-            caller = following.setdefault(root, _Job(set(), level=job.level + 1))
+            caller = following.setdefault(root, Job(self.module, set(), level=job.level + 1))
             caller.origins |= job.origins
             caller.focus |= job.focus | callers.focus
             caller.sites = (caller.sites or set()) | sites
             caller.needing |= needing
             caller.callees.append(run)
-
-    def _overridable(self, run: Run, job: _Job) -> dict[ast.AST, set[str]]:
-        """The sites that a subclass can make unsafe or faulty, each with the names that it would define."""
-        unit = run.root.unit
-        if not unit.classes or unit.function is None:
-            return {}
-        called = {getattr(node, "name", "") for node in run.called if node is not unit.function}
-        names = (called - {"__init__"}) & {
-            name
-            for node in run.called
-            if isinstance(node, Definition) and unit.module.unit_at(node.lineno).classes == unit.classes
-            for name in unit.module.own_attributes(node)
-        }
-        names |= {name for name in unit.module.own_attributes(unit.function) if f"self.{name}(" in unit.text}
-        stubs = {getattr(node, "name", "") for node in run.stubs}
-        found: dict[ast.AST, set[str]] = {}
-        for write in run.writes:
-            is_from_a_stub = write.target.storage.origin is Origin.LOST and not write.intended
-            wanted = names if write.is_rewritable else stubs if is_from_a_stub else set()
-            wanted = wanted or names & {write.target.storage.project_method}
-            if wanted and write.level and self._is_studied(job, write.site.module, write.site.node):
-                found[write.site.node] = wanted
-        return found
-
-    def _optional_callers(self, run: Run, job: _Job, writes: list[Write], has_flags: bool) -> Callers:
-        """Callers that may show a fault or a hazard, and without which the stated assumptions apply."""
-        found, index, unit, exposure = Callers(), self._near_callers, run.root.unit, run.exposure
-        if job.level >= limits.OPTIONAL_CALLER_LEVELS or exposure is None:
-            return found
-        if exposure.returns_watched or any(map(_takes_dtype_from_caller, writes)):
-            found |= index.of_function(run.root, False)
-        elif any(write.reaches_caller for write in writes):
-            # These are asked only for a fault, and a dataset has no gradient to show one.
-            found |= index.of_function(run.root, False).within(
-                lambda each: not candidates.only_loads_data(each)
-            )
-        if any(write.depends_on_caller for write in writes):
-            found |= index.of_function(run.root, True).within(_may_pass_an_identity)
-        if any(map(_is_from_a_given_layer, writes)):
-            found |= index.of_function(run.root, True).within(_builds_layers)
-        if any(write.on_state for write in writes):
-            found |= index.of_function(run.root, False).within(lambda each: each.classes == unit.classes)
-        if exposure.watched_names and (has_flags or unit.function is None):
-            found |= index.of_attributes(run.root, exposure.watched_names)
-        if replaced := self._replaced_layers(run, job):
-            found |= index.of_attributes(run.root, replaced)
-        if exposure.names_in_result and has_flags:
-            found |= index.of_result(unit, exposure.names_in_result)
-        found = found.within(lambda each: not _hands_all_on(each))
-        return found.nearest(limits.OPTIONAL_CALLERS)
-
-    def _replaced_layers(self, run: Run, job: _Job) -> tuple[str, ...]:
-        """Those of a method's layers that a user of the class may have made to return their input."""
-        unit = run.root.unit
-        if job.level or not unit.classes or unit.function is None or not self._rewritable(run, job):
-            return ()
-        used = unit.module.own_attributes(unit.function)
-        return tuple(sorted(used & self._program.replaced_by_identity()))
-
-    def _rewritable(self, run: Run, job: _Job) -> set[ast.AST]:
-        sites = (write.site for write in run.writes if write.level and write.is_rewritable)
-        return {site.node for site in sites if self._is_studied(job, site.module, site.node)}
-
-    def _is_open(self, write: Write, job: _Job, unit: Unit) -> bool:
-        """Whether a caller could change the verdict on it, or show it to be a fault."""
-        if (
-            write.deliberate
-            or write.site.how is How.STEP
-            or not self._is_studied(job, write.site.module, write.site.node)
-        ):
-            return False
-        if write.kind not in (Kind.TENSOR, Kind.UNKNOWN):
-            return False
-        if write.on_state:
-            return bool(unit.classes) and not job.level and write.kind is Kind.TENSOR
-        if write.reaches_caller:
-            is_near = job.level < (limits.OPTIONAL_CALLER_LEVELS if outcome.may_be_tensor(write) else 1)
-            return write.recording and (write.obstacle is None or (is_near and write.obstacle != PROMISED))
-        if _is_from_a_given_layer(write) and not job.level:
-            return True
-        return (write.depends_on_caller or _takes_dtype_from_caller(write)) and not (
-            write.intended or write.obstacle or write.observer
-        )
 
     def _add_entries(self, has_writes: bool) -> None:
         found = TrainingSurvey(self._program, self._entries, self._near_callers, self.module)
@@ -305,27 +203,6 @@ class Survey:
         found.add_others(self.runs)
         self.with_unseen_callers |= found.with_unseen_callers
         self.runs = list(dict.fromkeys([*self.runs, *found.runs]))
-
-
-def _may_pass_an_identity(unit: Unit) -> bool:
-    """A model that builds its parts hands on what it was given, unless it spells one out."""
-    return not unit.classes or _IDENTITY.search(unit.text) is not None
-
-
-def _is_from_a_given_layer(write: Write) -> bool:
-    """Whether it writes the result of a layer that its object's constructor was handed."""
-    layer = write.target.node.model if write.target.node else None
-    is_given = isinstance(layer, Data) and layer.storage.origin is Origin.STATE and bool(layer.storage.name)
-    return is_given and write.recording and not write.intended
-
-
-def _builds_layers(unit: Unit) -> bool:
-    return unit.function is None or unit.module.effects(unit.function).mentions_a_model
-
-
-def _hands_all_on(unit: Unit) -> bool:
-    """A factory, which passes its arguments to a constructor and returns the object unused."""
-    return not unit.classes and unit.function is not None and unit.function.args.kwarg is not None
 
 
 def _order(unit: Unit) -> tuple[Path, int]:
@@ -341,19 +218,3 @@ def _tail(unit: Unit) -> ast.stmt | None:
     ):
         return None
     return next((each for each in unit.body if not outline.has_between(each.lineno, last, Mark.WRITE)), None)
-
-
-def _takes_dtype_from_caller(write: Write) -> bool:
-    """Whether its operand is an argument that the target was not computed from, such as a mask."""
-    if (
-        write.site.how not in (How.AUGMENTED, How.METHOD)
-        or write.partial
-        or write.kind is not Kind.TENSOR
-        or write.changes_dtype
-        or not write.level
-    ):
-        return False
-    function = write.spot.frame.function
-    first = [each.arg for each in function.node.args.args if each.arg != "self"][:1] if function else []
-    given = (data.storage for _, data in write.operands if data.dtype is None)
-    return any(each.origin is Origin.ARGUMENT and each.name not in first for each in given)

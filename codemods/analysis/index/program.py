@@ -115,12 +115,12 @@ class Program:
         Each comes with the names that it takes.
         """
         newest, seen = {path: sorted(names)}, {path}
-        for _ in range(limits.ENTRY_LEVELS if names else 0):
+        for _ in range(limits.ENTRY_LEVELS):
             wider = {*newest[path], *self.definitions_mentioning(path, newest[path])}
             if len(wider) == len(newest[path]):
                 break
             newest[path] = sorted(wider)
-        for _ in range(limits.ENTRY_LEVELS if names else 0):
+        for _ in range(limits.ENTRY_LEVELS):
             users: dict[Path, list[str]] = {}
             for source, used in newest.items():
                 for name in used:

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
 
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.enums import Enum
 from autograd_fix.analysis.index.outline import Mark
-from autograd_fix.analysis.python import decorators, lineage, names
+from autograd_fix.analysis.python import decorators, lineage, traits
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import tensors_inside
 from autograd_fix.analysis.state.tensors import Data
-from autograd_fix.analysis.state.values import Arguments, Class, Function, Instance, Items, Value, options
+from autograd_fix.analysis.state.values import Arguments, Function, Instance, Items, Value, options
 
 
 class Urgency(Enum):
@@ -79,9 +78,11 @@ def _uses_written_state(m: Machine, function: Function, arguments: Arguments) ->
     if not (receiver.is_module and m.frame.is_own and m.mode.recording) or m.mode.constructing:
         return False
     written = {
-        name for each in _with_helpers(m, receiver.cls, caller) for name in each.effects.written_attributes
+        name
+        for each in lineage.with_helpers(m, receiver.cls, caller)
+        for name in each.effects.written_attributes
     }
-    helpers = _with_helpers(m, receiver.cls, function) if written else ()
+    helpers = lineage.with_helpers(m, receiver.cls, function) if written else ()
     return any(written & each.module.own_attributes(each.node) for each in helpers)
 
 
@@ -130,7 +131,7 @@ def _is_given_watched(m: Machine, function: Function | None, arguments: Argument
 
 def _may_reach_watched(m: Machine, instance: Instance, start: Function) -> bool:
     """Whether a method, or one that it calls, mentions a part of the object that is under study."""
-    for function in _with_helpers(m, instance.cls, start):
+    for function in lineage.with_helpers(m, instance.cls, start):
         names = function.module.own_attributes(function.node)
         if function.watched or ("" in names and (not m.mode.constructing or "super" in names)):
             return True
@@ -143,25 +144,12 @@ def parts_used(m: Machine, method: Function, receiver: Value | None) -> list[Val
     """The attributes that a method or its helpers mention. None if they may use the object whole."""
     if method.cls is None or not isinstance(receiver, Instance) or receiver.pending:
         return None
-    helpers = list(_with_helpers(m, receiver.cls, method))
+    helpers = list(lineage.with_helpers(m, receiver.cls, method))
     used = {name for each in helpers for name in each.module.own_attributes(each.node)}
     is_wrapped = any(not decorators.PLAIN.issuperset(syntax.decorators(each.node)) for each in helpers)
     if is_wrapped or used & {"", "__dict__"}:
         return None
     return [value for name, value in receiver.attributes.items() if name in used]
-
-
-def _with_helpers(m: Machine, cls: Class | None, start: Function) -> Iterator[Function]:
-    """A method, and those of its object that it mentions, directly or not."""
-    pending, seen = [start], {start.node}
-    while pending:
-        function = pending.pop()
-        m.budget.spend(limits.VISIT_WORK)
-        yield function
-        for name in function.module.own_attributes(function.node):
-            if (other := lineage.method(m, cls, name)) and other.node not in seen:
-                seen.add(other.node)
-                pending.append(other)
 
 
 def _bears_on_training(m: Machine, function: Function | None, arguments: Arguments) -> bool:
@@ -170,26 +158,28 @@ def _bears_on_training(m: Machine, function: Function | None, arguments: Argumen
     A model's forward is a stand-in's job.
     """
     if m.mode.constructing:
-        return m.plan.follows_models and function is not None and _builds_layers(m, function)
+        return m.plan.follows_models and function is not None and traits.builds_layers(m, function)
     first = arguments.get(0)
     if function is not None and _is_a_factory(m, function):
         return True
     if not (isinstance(first, Instance) and first.is_root) and _is_training_over(m):
         return False
     receiver = first if function and function.cls and isinstance(first, Instance) else None
-    parts = list(_with_helpers(m, receiver.cls if receiver else None, function)) if function else []
+    parts = list(lineage.with_helpers(m, receiver.cls if receiver else None, function)) if function else []
     is_forward = receiver is not None and receiver.is_module and not isinstance(m.frame.statement, ast.Expr)
     changes_state = not is_forward and any(each.effects.changes_own_state for each in parts)
     if (changes_state and m.tape.backwards) or (function is not None and _writes_nearby(m, function, parts)):
         return True
     objects = _objects_in(m, arguments)
     if m.mode.recording and any(
-        each.is_module and _has_trait(m, each.cls, _keeps_a_graph) for each in objects
+        each.is_module and traits.has_trait(m, each.cls, traits.keeps_a_graph) for each in objects
     ):
         return True
     if function is None:
         return False
-    has_model = any(each.is_module or _has_trait(m, each.cls, _builds_a_model) for each in objects)
+    has_model = any(
+        each.is_module or traits.has_trait(m, each.cls, traits.builds_a_model) for each in objects
+    )
     given = tensors_inside(m, [value for value in arguments.everything() if not isinstance(value, Instance)])
     has_graph = any(data.nodes for _, data in given)
     has_model |= any(data.weights is not None or data.base.is_parameter for _, data in given)
@@ -221,7 +211,7 @@ def _is_a_factory(m: Machine, function: Function) -> bool:
     frame = m.frame
     if m.tape.backwards or m.stack.loops or function.cls or (frame.function and frame.function.cls):
         return False
-    return frame.is_own and isinstance(frame.statement, ast.Assign) and _builds_layers(m, function)
+    return frame.is_own and isinstance(frame.statement, ast.Assign) and traits.builds_layers(m, function)
 
 
 def _is_training_over(m: Machine) -> bool:
@@ -257,53 +247,6 @@ def _objects_in(m: Machine, arguments: Arguments) -> list[Instance]:
     return found
 
 
-def _has_trait(m: Machine, cls: Class | None, trait: Callable[[Machine, Class], bool]) -> bool:
-    """Whether the class has it, or one that its constructor names, directly or not."""
-    known = m.context.traits
-    if cls is not None and (cls, trait) not in known:
-        found = [cls]
-        for each in found:
-            found += [
-                part
-                for constructor in _constructors(m, each)
-                for part in _classes_called(m, constructor)
-                if part not in found
-            ]
-        known[cls, trait] = any(trait(m, each) for each in found)
-    return cls is not None and known[cls, trait]
-
-
-def _keeps_a_graph(m: Machine, cls: Class) -> bool:
-    forward = lineage.method(m, cls, "forward")
-    return forward is not None and (
-        any(each.effects.keeps_a_graph for each in _with_helpers(m, cls, forward))
-        or any(each.effects.builds_a_graph for each in _constructors(m, cls))
-    )
-
-
-def _builds_layers(m: Machine, function: Function) -> bool:
-    named = _classes_called(m, function)
-    return function.effects.mentions_a_model or any(_has_trait(m, each, _builds_a_model) for each in named)
-
-
-def _builds_a_model(m: Machine, cls: Class) -> bool:
-    is_module = lineage.method(m, cls, "forward") is not None
-    return is_module or any(each.effects.mentions_a_model for each in _constructors(m, cls))
-
-
-def _constructors(m: Machine, cls: Class) -> list[Function]:
-    return [found for each in lineage.ancestors(m, cls) if (found := lineage.method(m, each, "__init__"))]
-
-
-def _classes_called(m: Machine, function: Function) -> Iterator[Class]:
-    for name in function.effects.called_names:
-        statements = function.module.bindings.get(name, ())
-        if name[0].isupper() and all(isinstance(each, (ast.ClassDef, ast.ImportFrom)) for each in statements):
-            value = names.global_value(m, function.module, name)
-            if isinstance(value, Class):
-                yield value
-
-
 def needs_building(m: Machine, instance: Instance, attribute: str = "") -> bool:
     """Whether to run its constructor now that something reads an attribute that is no method."""
     if instance.cls is None or instance.watched or instance.key in m.plan.demanded:
@@ -311,7 +254,7 @@ def needs_building(m: Machine, instance: Instance, attribute: str = "") -> bool:
     if instance.is_module:
         is_shallow = m.plan.trains and not m.plan.follows_models and instance.native == "nn.Module"
         return not is_shallow or any(
-            attribute in each.effects.built_attributes for each in _constructors(m, instance.cls)
+            attribute in each.effects.built_attributes for each in traits.constructors(m, instance.cls)
         )
     if instance.holds_data and not m.plan.trains:
         return True
@@ -320,7 +263,7 @@ def needs_building(m: Machine, instance: Instance, attribute: str = "") -> bool:
     holds_objects = any(
         isinstance(each, Instance) or (isinstance(each, Data) and each.nodes) for each in instance.held()
     )
-    return holds_objects or (m.plan.trains and _has_trait(m, instance.cls, _builds_a_model))
+    return holds_objects or (m.plan.trains and traits.has_trait(m, instance.cls, traits.builds_a_model))
 
 
 def is_base_constructor(m: Machine, function: Function, arguments: Arguments, key: int) -> bool:
@@ -330,7 +273,7 @@ def is_base_constructor(m: Machine, function: Function, arguments: Arguments, ke
         return False
     is_wanted = (
         key in m.plan.demanded
-        or (m.plan.follows_models and _builds_layers(m, function))
+        or (m.plan.follows_models and traits.builds_layers(m, function))
         or any(each.watched or isinstance(each, Instance) for each in arguments.tail().everything())
     )
     is_plain = instance.native in ("nn.Module", None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from autograd_fix.analysis import limits
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.source_files import Definition
 from autograd_fix.analysis.python import registry
@@ -78,3 +79,16 @@ def method(m: Machine, cls: Class | None, name: str) -> Function | None:
 def methods(m: Machine, cls: Class) -> Iterator[Function]:
     names = dict.fromkeys(name for each in ancestors(m, cls) for name in each.definitions)
     return filter(None, (method(m, cls, name) for name in names))
+
+
+def with_helpers(m: Machine, cls: Class | None, start: Function) -> Iterator[Function]:
+    """A method, and those of its object that it mentions, directly or not."""
+    pending, seen = [start], {start.node}
+    while pending:
+        function = pending.pop()
+        m.budget.spend(limits.VISIT_WORK)
+        yield function
+        for name in function.module.own_attributes(function.node):
+            if (other := method(m, cls, name)) and other.node not in seen:
+                seen.add(other.node)
+                pending.append(other)

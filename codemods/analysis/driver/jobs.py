@@ -1,0 +1,167 @@
+"""What a run leaves open, and which callers could settle it."""
+
+from __future__ import annotations
+
+import ast
+import re
+from dataclasses import dataclass, field
+
+from autograd_fix.analysis import limits
+from autograd_fix.analysis.driver import candidates, outcome
+from autograd_fix.analysis.driver.callers import CallerIndex, Callers
+from autograd_fix.analysis.driver.outcome import PROMISED
+from autograd_fix.analysis.driver.runs import Run
+from autograd_fix.analysis.index.program import Program
+from autograd_fix.analysis.index.source_files import Definition, Module, Unit
+from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.state.tape import How, Write
+from autograd_fix.analysis.state.tensors import Data, Kind, Origin
+
+_IDENTITY = re.compile(r"=(?:(?:torch\.)?nn\.)?Identity|=lambda")
+
+
+@dataclass
+class Job:
+    """A run that is still to be made."""
+
+    module: Module
+    """The file under study."""
+    origins: set[Unit]
+    """The functions on whose behalf it runs, and to whose budgets it is charged."""
+    focus: set[Unit] = field(default_factory=set)
+    sites: set[ast.AST] | None = None
+    """The sites and faults whose fate is still open. None at first, when all of the origins' are."""
+    needing: set[ast.AST] = field(default_factory=set)
+    """Those that write an argument, and are unsafe unless this caller is followed."""
+    level: int = 0
+    callees: list[Run] = field(default_factory=list)
+
+    def is_studied(self, module: Module, node: Located) -> bool:
+        if module is not self.module:
+            return False
+        return module.unit_at(node.lineno) in self.origins if self.sites is None else node in self.sites
+
+
+def overridable(run: Run, job: Job) -> dict[ast.AST, set[str]]:
+    """The sites that a subclass can make unsafe or faulty, each with the names that it would define."""
+    unit = run.root.unit
+    if not unit.classes or unit.function is None:
+        return {}
+    called = {getattr(node, "name", "") for node in run.called if node is not unit.function}
+    names = (called - {"__init__"}) & {
+        name
+        for node in run.called
+        if isinstance(node, Definition) and unit.module.unit_at(node.lineno).classes == unit.classes
+        for name in unit.module.own_attributes(node)
+    }
+    names |= {name for name in unit.module.own_attributes(unit.function) if f"self.{name}(" in unit.text}
+    stubs = {getattr(node, "name", "") for node in run.stubs}
+    found: dict[ast.AST, set[str]] = {}
+    for write in run.writes:
+        is_from_a_stub = write.target.storage.origin is Origin.LOST and not write.intended
+        wanted = names if write.is_rewritable else stubs if is_from_a_stub else set()
+        wanted = wanted or names & {write.target.storage.project_method}
+        if wanted and write.level and job.is_studied(write.site.module, write.site.node):
+            found[write.site.node] = wanted
+    return found
+
+
+def optional_callers(
+    program: Program, index: CallerIndex, run: Run, job: Job, writes: list[Write], has_flags: bool
+) -> Callers:
+    """Callers that may show a fault or a hazard, and without which the stated assumptions apply."""
+    found, unit, exposure = Callers(), run.root.unit, run.exposure
+    if job.level >= limits.OPTIONAL_CALLER_LEVELS or exposure is None:
+        return found
+    if exposure.returns_watched or any(map(_takes_dtype_from_caller, writes)):
+        found |= index.of_function(run.root, False)
+    elif any(write.reaches_caller for write in writes):
+        # These are asked only for a fault, and a dataset has no gradient to show one.
+        found |= index.of_function(run.root, False).within(lambda each: not candidates.only_loads_data(each))
+    if any(write.depends_on_caller for write in writes):
+        found |= index.of_function(run.root, True).within(_may_pass_an_identity)
+    if any(map(_is_from_a_given_layer, writes)):
+        found |= index.of_function(run.root, True).within(_builds_layers)
+    if any(write.on_state for write in writes):
+        found |= index.of_function(run.root, False).within(lambda each: each.classes == unit.classes)
+    if exposure.watched_names and (has_flags or unit.function is None):
+        found |= index.of_attributes(run.root, exposure.watched_names)
+    if replaced := replaced_layers(program, run, job):
+        found |= index.of_attributes(run.root, replaced)
+    if exposure.names_in_result and has_flags:
+        found |= index.of_result(unit, exposure.names_in_result)
+    found = found.within(lambda each: not _hands_all_on(each))
+    return found.nearest(limits.OPTIONAL_CALLERS)
+
+
+def replaced_layers(program: Program, run: Run, job: Job) -> tuple[str, ...]:
+    """Those of a method's layers that a user of the class may have made to return their input."""
+    unit = run.root.unit
+    if job.level or not unit.classes or unit.function is None or not rewritable(run, job):
+        return ()
+    used = unit.module.own_attributes(unit.function)
+    return tuple(sorted(used & program.replaced_by_identity()))
+
+
+def rewritable(run: Run, job: Job) -> set[ast.AST]:
+    sites = (write.site for write in run.writes if write.level and write.is_rewritable)
+    return {site.node for site in sites if job.is_studied(site.module, site.node)}
+
+
+def is_open(write: Write, job: Job, unit: Unit) -> bool:
+    """Whether a caller could change the verdict on it, or show it to be a fault."""
+    if (
+        write.deliberate
+        or write.site.how is How.STEP
+        or not job.is_studied(write.site.module, write.site.node)
+    ):
+        return False
+    if write.kind not in (Kind.TENSOR, Kind.UNKNOWN):
+        return False
+    if write.on_state:
+        return bool(unit.classes) and not job.level and write.kind is Kind.TENSOR
+    if write.reaches_caller:
+        is_near = job.level < (limits.OPTIONAL_CALLER_LEVELS if outcome.may_be_tensor(write) else 1)
+        return write.recording and (write.obstacle is None or (is_near and write.obstacle != PROMISED))
+    if _is_from_a_given_layer(write) and not job.level:
+        return True
+    return (write.depends_on_caller or _takes_dtype_from_caller(write)) and not (
+        write.intended or write.obstacle or write.observer
+    )
+
+
+def _may_pass_an_identity(unit: Unit) -> bool:
+    """A model that builds its parts hands on what it was given, unless it spells one out."""
+    return not unit.classes or _IDENTITY.search(unit.text) is not None
+
+
+def _is_from_a_given_layer(write: Write) -> bool:
+    """Whether it writes the result of a layer that its object's constructor was handed."""
+    layer = write.target.node.model if write.target.node else None
+    is_given = isinstance(layer, Data) and layer.storage.origin is Origin.STATE and bool(layer.storage.name)
+    return is_given and write.recording and not write.intended
+
+
+def _builds_layers(unit: Unit) -> bool:
+    return unit.function is None or unit.module.effects(unit.function).mentions_a_model
+
+
+def _hands_all_on(unit: Unit) -> bool:
+    """A factory, which passes its arguments to a constructor and returns the object unused."""
+    return not unit.classes and unit.function is not None and unit.function.args.kwarg is not None
+
+
+def _takes_dtype_from_caller(write: Write) -> bool:
+    """Whether its operand is an argument that the target was not computed from, such as a mask."""
+    if (
+        write.site.how not in (How.AUGMENTED, How.METHOD)
+        or write.partial
+        or write.kind is not Kind.TENSOR
+        or write.changes_dtype
+        or not write.level
+    ):
+        return False
+    function = write.spot.frame.function
+    first = [each.arg for each in function.node.args.args if each.arg != "self"][:1] if function else []
+    given = (data.storage for _, data in write.operands if data.dtype is None)
+    return any(each.origin is Origin.ARGUMENT and each.name not in first for each in given)
