@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from autograd_fix.analysis.autograd.writes import overwrite, write_at
 from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.state.frames import Spot
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.tape import Clash, How, Step
 from autograd_fix.analysis.state.tensors import Data
@@ -35,7 +36,14 @@ def is_weight_update(clash: Clash) -> bool:
         return True
     if write.target.base.leaf is None or write.recording or write.is_renormalising:
         return False
-    return write.is_update or write.spot.frame is not save.node.spot.frame or save.expression is None
+    return write.is_update or save.expression is None or not _are_in_one_forward(write.spot, save.node.spot)
+
+
+def _are_in_one_forward(write: Spot, save: Spot) -> bool:
+    """In one function, or in one call of a module's `forward` and its helpers."""
+    common = next((each.frame for each in write.chain() if save.seen_from(each.frame)), None)
+    is_forward = common and common.function and getattr(common.function.node, "name", "") == "forward"
+    return write.frame is save.frame or bool(is_forward)
 
 
 def note_reload(m: Machine, model: Data, at: Located) -> None:

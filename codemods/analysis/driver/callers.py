@@ -40,6 +40,7 @@ class Callers:
 class CallerIndex:
     def __init__(self, program: Program, nearest_only: bool = False) -> None:
         """With `nearest_only`, a name that is used in many files is looked for in a few."""
+        self._program = program
         self._search = MentionIndex(program, nearest_only).search
 
     def of_function(self, root: Root, is_about_object: bool) -> Callers:
@@ -59,6 +60,7 @@ class CallerIndex:
         if calls is not None:
             calls = [call for call in calls if _may_be_method_of(call, cls, name)]
         self._add(found, calls, unit)
+        found.too_many |= name not in _CALLED_ON_THE_OBJECT and _has_another_name(unit)
         is_internal = bool(calls) and all(call.before.endswith("self") for call in calls or ())
         if (
             name in _CALLED_ON_THE_OBJECT
@@ -70,10 +72,17 @@ class CallerIndex:
         return found
 
     def _is_only_registered(self, cls: Unit) -> bool:
-        """Nothing names the class, so a decorator has presumably put it in a table."""
+        """Nothing names the class, so it is presumably found in a table or through its base."""
         node = cls.classes[-1]
-        mentions = self._search(cls.module, node.name, node.name) if _is_registered(node) else None
+        is_listed = _is_registered(node) or self._may_be_listed_by_a_base(node)
+        mentions = self._search(cls.module, node.name, node.name) if is_listed else None
         return mentions is not None and all(each.unit.classes == cls.classes for each in mentions)
+
+    def _may_be_listed_by_a_base(self, cls: ast.ClassDef) -> bool:
+        bases = (
+            syntax.last_name(base) for base in cls.bases if syntax.root_name(base) not in ("nn", "torch")
+        )
+        return any(self._program.files_with(f"{base}.__subclasses__(") for base in bases)
 
     def overriding(self, root: Root, names: set[str]) -> Callers:
         """The subclasses, however far down, that define one of these names or may inherit another."""
@@ -151,6 +160,14 @@ class CallerIndex:
         for mention in mentions or ():
             if mention.unit != callee and not isinstance(mention.statement, ast.ClassDef):
                 found.roots[Root(mention.unit)] = None
+
+
+def _has_another_name(method: Unit) -> bool:
+    """As by `__call__ = shift` in its class, or by `methodcaller("shift")`."""
+    module, name = method.module, getattr(method.function, "name", "")
+    values = (each.value for each in method.classes[-1].body if isinstance(each, ast.Assign))
+    is_called_by_text = any(f"methodcaller({quote}{name}{quote}" in module.code for quote in "'\"")
+    return is_called_by_text or any(name in module.names_in(value) for value in values)
 
 
 def _reaching_for(attributes: tuple[str, ...]) -> re.Pattern[str]:

@@ -86,7 +86,7 @@ def _is_never_recorded(program: Program, unit: Unit, seen: frozenset[Unit] = fro
 
     name = function.name
     if syntax.turns_grad_off(function):
-        return not unit.classes or never_record(_recording_callers(module, rf"self\.{name}\("))
+        return not unit.classes or never_record(_recording_callers(module, rf"\.{name}\("))
     if hints.is_private(name) and "@torch.no_grad" in module.code:
         use = rf"{name}\b(?<!def {name})(?<!\w{name})"
         callers = _recording_callers(module, use) - {unit}

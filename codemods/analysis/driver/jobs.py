@@ -11,6 +11,7 @@ from autograd_fix.analysis.driver import candidates, outcome
 from autograd_fix.analysis.driver.callers import CallerIndex, Callers
 from autograd_fix.analysis.driver.outcome import PROMISED
 from autograd_fix.analysis.driver.runs import Run
+from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.index.program import Program
 from autograd_fix.analysis.index.source_files import Definition, Module, Unit
 from autograd_fix.analysis.index.syntax import Located
@@ -60,7 +61,7 @@ def overridable(run: Run, job: Job) -> dict[ast.AST, set[str]]:
     for write in run.writes:
         is_from_a_stub = write.target.storage.origin is Origin.LOST and not write.intended
         wanted = names if write.is_rewritable else stubs if is_from_a_stub else set()
-        wanted = wanted or names & {write.target.storage.project_method}
+        wanted = (set() if job.level else wanted) or names & {write.target.storage.project_method}
         if wanted and write.level and job.is_studied(write.site.module, write.site.node):
             found[write.site.node] = wanted
     return found
@@ -83,7 +84,7 @@ def optional_callers(
     if any(map(_is_from_a_given_layer, writes)):
         found |= index.of_function(run.root, True).within(_builds_layers)
     if any(write.on_state for write in writes):
-        found |= index.of_function(run.root, False).within(lambda each: each.classes == unit.classes)
+        found |= index.of_function(run.root, False).within(_may_record)
     if exposure.watched_names and (has_flags or unit.function is None):
         found |= index.of_attributes(run.root, exposure.watched_names)
     if replaced := replaced_layers(program, run, job):
@@ -119,7 +120,7 @@ def is_open(write: Write, job: Job, unit: Unit) -> bool:
     if write.kind not in (Kind.TENSOR, Kind.UNKNOWN):
         return False
     if write.on_state:
-        return bool(unit.classes) and not job.level and write.kind is Kind.TENSOR
+        return bool(unit.classes) and not job.level and not write.in_constructor and _may_be_saved(write)
     if write.reaches_caller:
         is_near = job.level < (limits.OPTIONAL_CALLER_LEVELS if outcome.may_be_tensor(write) else 1)
         return write.recording and (write.obstacle is None or (is_near and write.obstacle != PROMISED))
@@ -140,6 +141,19 @@ def _is_from_a_given_layer(write: Write) -> bool:
     layer = write.target.node.model if write.target.node else None
     is_given = isinstance(layer, Data) and layer.storage.origin is Origin.STATE and bool(layer.storage.name)
     return is_given and write.recording and not write.intended
+
+
+def _may_be_saved(write: Write) -> bool:
+    """Whether this state is a tensor, or what its object was handed or another method has computed."""
+    storage = write.target.storage
+    is_brought = write.recording and bool(storage.name or storage.is_reassigned)
+    return write.kind is Kind.TENSOR or (is_brought and not write.target.base.used_as_number)
+
+
+def _may_record(unit: Unit) -> bool:
+    """Training code is left out, as it is run for the whole project."""
+    is_plain = unit.function is not None and not unit.module.outline.has(unit.function, Mark.BACKWARD)
+    return is_plain and not candidates.only_loads_data(unit)
 
 
 def _builds_layers(unit: Unit) -> bool:

@@ -117,6 +117,8 @@ def _run_method(m: Machine, cls: Class, function: Function, found: Exposure) -> 
         found.returns_watched = result is not instance and _exercise(m, result, at)
         if m.tape.backwards and m.plan.trains and m.tape.backwards[-1].spot.frame.function is not None:
             _train_again(m, function, instance)
+        elif not m.plan.trains and _rewrites_a_graph(m, function, instance):
+            _call_again(m, function, instance)
     found.watched_names = _watched_attributes(instance)
     if found.watched_names:
         _run_methods(m, instance, at, function)
@@ -143,8 +145,30 @@ def _train_again(m: Machine, step: Function, trainer: Instance) -> None:
     ]
 
 
-def _holds_a_graph(m: Machine, trainer: Instance) -> bool:
-    held = inside(m, [trainer], with_state=True)
+def _rewrites_a_graph(m: Machine, method: Function, instance: Instance) -> bool:
+    """Whether a module's `forward` leaves a graph in an attribute that it writes in place."""
+    if getattr(method.node, "name", "") != "forward" or not method.watched:
+        return False
+    written = {
+        name
+        for each in lineage.with_helpers(m, instance.cls, method)
+        for name in each.effects.written_attributes
+    }
+    return _holds_a_graph(m, *(value for name, value in instance.attributes.items() if name in written))
+
+
+def _call_again(m: Machine, forward: Function, instance: Instance) -> None:
+    """Such state is presumably there for the next step of a sequence, which comes before the backward."""
+    faults = m.events.faults
+    known, count = {fault.spot.node for fault in faults}, len(faults)
+    m.budget.renew_calls()
+    _enter(m, forward, instance)
+    new = (fault for fault in faults[count:] if fault.spot.node not in known and fault.saves)
+    faults[count:] = [replace(fault, doubt=Doubt.STATE) for fault in new]
+
+
+def _holds_a_graph(m: Machine, *values: Value) -> bool:
+    held = inside(m, values, with_state=True)
     return any(isinstance(each, Data) and any(node.leaf is None for node in each.nodes) for _, each in held)
 
 

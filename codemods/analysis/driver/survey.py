@@ -171,7 +171,7 @@ class Survey:
             callers = self._all_callers.of_function(run.root, is_handed_on)
         else:
             callers = jobs.optional_callers(self._program, self._near_callers, run, job, writes, bool(flags))
-        if not job.level and (overridable := jobs.overridable(run, job)):
+        if job.level < 2 and (overridable := jobs.overridable(run, job)):
             overriding = self._all_callers.overriding(
                 run.root, {name for names in overridable.values() for name in names}
             )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python import conditions, containers, operators, registry, unresolved
@@ -16,7 +18,7 @@ from autograd_fix.analysis.python.iteration import (
 )
 from autograd_fix.analysis.state.guards import Guard
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.references import read, tensors_inside
+from autograd_fix.analysis.state.references import escape, read, tensors_inside
 from autograd_fix.analysis.state.tensors import Data, Kind
 from autograd_fix.analysis.state.values import (
     NONE,
@@ -130,7 +132,7 @@ def _enumerate(m: Machine, arguments: Arguments, at: Located) -> Value:
 @registry.function("zip", "itertools.zip_longest")
 def zip_rows(m: Machine, arguments: Arguments, at: Located) -> Value:
     if arguments.more_values is not None or not arguments.values:
-        return _transposed(m, arguments, at) or unresolved.call_escaping(m, arguments, at)
+        return _transposed(m, arguments, at) or _unknown_rows(m, arguments, at)
     columns = [iterations(m, value, arguments.nodes.get(n, at)) for n, value in enumerate(arguments.values)]
     lengths = [len(column.items) for column in columns]
     exact = [length for length, column in zip(lengths, columns, strict=True) if column.exact]
@@ -148,6 +150,15 @@ def zip_rows(m: Machine, arguments: Arguments, at: Located) -> Value:
             row.append(item)
         rows.append((guard, m.sequence(row, "tuple")))
     return collected(m, Iterations(rows, len(exact) == len(columns)))
+
+
+def _unknown_rows(m: Machine, arguments: Arguments, at: Located) -> Value:
+    """Following the calls that made them may show their length."""
+    keys = (key for _, data in tensors_inside(m, arguments.everything()) for key in data.storage.returned_by)
+    rows = unresolved.call_escaping(m, arguments, at)
+    if isinstance(rows, Data):
+        rows.storage.returned_by = tuple(dict.fromkeys(keys))
+    return rows
 
 
 def _transposed(m: Machine, arguments: Arguments, at: Located) -> Items | None:
@@ -187,7 +198,13 @@ def _map(m: Machine, arguments: Arguments, at: Located) -> Value:
     sources = arguments.tail()
     if len(sources.values) == 1:
         sources.values = [collected(m, iterations_for(m, sources.values[0], sources.nodes.get(0, at), at))]
-    rows = iterations(m, zip_rows(m, sources, at), at)
+    rows, statement = iterations(m, zip_rows(m, sources, at), at), m.frame.statement
+    if (
+        isinstance(statement, ast.Assign)
+        and statement.value is at
+        and isinstance(statement.targets[0], ast.Name)
+    ):
+        escape(m, sources.values, at)  # it reads them only when it is used
     results = []
     for row in m.paths.visit(rows.items):
         given = Arguments([item for _, item in row.entries] if isinstance(row, Items) else [row])

@@ -7,6 +7,7 @@ from autograd_fix.analysis.libraries import python_builtins, torch_module
 from autograd_fix.analysis.python import containers, registry, unresolved
 from autograd_fix.analysis.state import graph
 from autograd_fix.analysis.state.machine import Machine
+from autograd_fix.analysis.state.references import escape
 from autograd_fix.analysis.state.tensors import Data, Grad
 from autograd_fix.analysis.state.values import (
     NONE,
@@ -119,6 +120,26 @@ def _partial(m: Machine, arguments: Arguments, at: Located) -> Value:
     rest = arguments.tail()
     rest.nodes = {}
     return Partial(python_builtins.first(m, arguments), rest)
+
+
+@registry.function("types.MethodType")
+def _bound(m: Machine, arguments: Arguments, at: Located) -> Value:
+    return _partial(m, arguments, at)
+
+
+@registry.function("functools.lru_cache", "functools.cache")
+def _cache(m: Machine, arguments: Arguments, at: Located) -> Value:
+    function = arguments.get(0)
+    if function is None or isinstance(function, (Const, Scalar)):
+        return External("functools.cache")
+    return Partial(External("functools.cache()"), Arguments([function]))
+
+
+@registry.function("functools.cache()")
+def _cached(m: Machine, arguments: Arguments, at: Located) -> Value:
+    result = m.call(arguments.values[0], arguments.tail(), at)
+    escape(m, [result], at)
+    return result
 
 
 @registry.function("operator.attrgetter")

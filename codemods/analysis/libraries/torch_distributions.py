@@ -13,6 +13,7 @@ from autograd_fix.analysis.state.tensors import Data
 from autograd_fix.analysis.state.values import NONE, Arguments, Const, Instance, Method, Table, Value
 
 _METHODS = ("log_prob", "sample", "rsample", "entropy", "cdf", "icdf")
+_KEPT_AS_GIVEN = ("loc", "scale", "rate")
 
 
 @registry.native("distributions.*")
@@ -36,7 +37,11 @@ class Distribution(registry.Native):
             return None
         if name in _METHODS:
             return Method(instance, name)
-        logits = instance.children.entries.get("logits") if isinstance(instance.children, Table) else None
+        given = instance.children.entries if isinstance(instance.children, Table) else {}
+        if name in _KEPT_AS_GIVEN and name in given:
+            escape(m, [given[name]], at)
+            return given[name]
+        logits = given.get("logits")
         # Through `softmax` or `sigmoid`, which save alike. One class clamps the result afterwards.
         is_saved = name == "probs" and instance.native != "distributions.ContinuousBernoulli"
         if is_saved and logits is not None and (softmax := facts.op("torch.softmax")):

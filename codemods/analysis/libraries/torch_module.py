@@ -35,6 +35,7 @@ from autograd_fix.analysis.state.values import (
     Instance,
     Items,
     Method,
+    Partial,
     Scalar,
     Table,
     Value,
@@ -104,7 +105,9 @@ class Module(registry.Native):
     def call(self, m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
         inputs = m.sequence(arguments.values, "tuple") if instance.hooks else NONE
         _run_hooks(m, instance, _PRE_HOOK, [instance, inputs], at)
-        if own := lineage.method(m, instance.cls, "forward"):
+        if isinstance(replaced := instance.attributes.get("forward"), (Function, Partial)):
+            result = m.call(replaced, arguments, at)
+        elif own := lineage.method(m, instance.cls, "forward"):
             result = functions.call(m, own, arguments.after(instance), at)
         else:
             result = self.forward(m, instance, arguments, at)

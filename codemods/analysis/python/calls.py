@@ -149,6 +149,8 @@ def _call_attribute(m: Machine, callee: Value, name: str, arguments: Arguments, 
     """What its class does not define may have been attached to it, by a decorator or a mixin."""
     result = call(m, callee, arguments, at)
     is_missing = isinstance(callee, Data) and callee.storage.is_missing and not callee.storage.returned_by
+    for function in m.plan.duck_typed.get(name, ()) if is_missing else ():
+        m.guess_call(function, arguments, at)
     return objects.of_the_project(m, name, result, arguments, at) if is_missing else result
 
 

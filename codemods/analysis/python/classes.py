@@ -19,8 +19,10 @@ from autograd_fix.analysis.state.values import (
     Arguments,
     Class,
     Instance,
+    Items,
     Method,
     Partial,
+    Table,
     Value,
 )
 
@@ -36,6 +38,8 @@ def member(m: Machine, owner: Value, found: tuple[Class, ast.stmt], at: Located)
             return member(m, owner, (cls, other), at)
         value = lineage.evaluate_in(m, cls, statement.value)
         make_state(m, [value])
+        if isinstance(value, (Items, Table)) and not value.entries:
+            value.rest = m.fresh(origin=Origin.STATE)  # other code fills it
         return as_setting(value)
     assert isinstance(statement, Definition)
     function, decorators = lineage.function_of(m, cls, statement), syntax.decorators(statement)
@@ -133,6 +137,8 @@ def _fill_fields(m: Machine, instance: Instance, cls: Class, arguments: Argument
     )
     instance.children.exact = instance.native == "typing.NamedTuple" and len(values) == len(fields)
     if (after := lineage.method(m, cls, "__post_init__")) and instance.native is None:
+        if len(after.node.args.args) > 1:
+            escape(m, arguments.everything(), at)  # some of them are for it alone
         functions.call(m, after, Arguments([instance]), at)
 
 
@@ -189,9 +195,13 @@ def _out_of_sight(m: Machine, instance: Instance, name: str) -> Data:
 
 
 def intercepts(m: Machine, cls: Class, name: str) -> bool:
-    """Whether assigning to this attribute runs the class's own code."""
-    found = lineage.find(m, cls, name)
-    return found is not None and "property" in syntax.decorators(found[1])
+    """Whether assigning to this attribute runs the class's own code, or may reach another object."""
+    found, constructor = lineage.find(m, cls, name), lineage.method(m, cls, "__init__")
+    return (
+        (found is not None and "property" in syntax.decorators(found[1]))
+        or any(lineage.find(m, cls, special) for special in ("__new__", "__setattr__"))
+        or (constructor is not None and "__dict__" in constructor.module.own_attributes(constructor.node))
+    )
 
 
 def is_read_only(m: Machine, instance: Instance) -> bool:

@@ -227,5 +227,7 @@ def _contains(m: Machine, container: Value, item: Value) -> Guard:
         if isinstance(item, Const) and isinstance(item.value, str):
             container.show(Kind.CONTAINER)
         return m.guards.decision()
+    if isinstance(container, Table) and not (container.entries or container.rest or container.unfollowed):
+        return NEVER
     size = len(container.entries) if isinstance(container, (Items, Table)) else 0
     return m.paths.decide((ast.In, identity(item), id(container), size), (item, container))

@@ -142,6 +142,12 @@ def _slice(m: Machine, items: Items, index: Slice) -> Items:
         entries = items.entries[slice(*(bound if isinstance(bound, int) else None for bound in bounds))]
     elif bounds[:2] == [None, None] and bounds[2] in (None, -1):
         entries, result.exact = items.entries[:: -1 if bounds[2] else 1], False
+    elif bounds == [1, None, None] and items.rest is None and (firsts := _at_an_end(m, items, True)):
+        paired = zip(items.entries, firsts, strict=True)
+        entries = [
+            (left, item) for (guard, item), first in paired if (left := m.guards.without(guard, first))
+        ]
+        result.exact = False
     else:
         entries = [
             (m.guards.both(guard, m.guards.decision(Unknown.GUESS)), item) for guard, item in items.entries

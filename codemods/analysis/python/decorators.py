@@ -9,7 +9,7 @@ from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.state.frames import Frame
 from autograd_fix.analysis.state.guards import ALWAYS
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.values import Arguments, Function, Value
+from autograd_fix.analysis.state.values import Arguments, Class, Function, Instance, Value
 
 _DECORATOR_AND_ITS_FACTORY = 2
 PLAIN = frozenset({
@@ -32,6 +32,7 @@ def wrapper_of(m: Machine, function: Function) -> Value | None:
     # As a global, what the wrapper holds on to counts as state.
     name = f"#{node.name}:{node.lineno}"
     if name not in frame.variables:
+        value: Value
         frame.variables[name] = value = bare = copy.copy(function)
         bare.is_bare = True
         scope = Frame(function.module, ALWAYS)
@@ -44,10 +45,17 @@ def wrapper_of(m: Machine, function: Function) -> Value | None:
     return None if isinstance(wrapper, Function) and wrapper.node is node else wrapper
 
 
-def _applied(m: Machine, decorator: ast.expr, function: Function) -> Function:
+def _applied(m: Machine, decorator: ast.expr, function: Value) -> Value:
     head = decorator.func if isinstance(decorator, ast.Call) else decorator
     found = m.evaluate(head) if syntax.dotted(head) and syntax.last_name(head) not in PLAIN else None
-    if not isinstance(found, Function) or not found.module.may_wrap(found.node):
+    if isinstance(found, Class):
+        if "__call__" not in found.definitions or "__get__" in found.definitions:
+            return function
+    elif not isinstance(found, Function) or not found.module.may_wrap(found.node):
         return function
     wrapped = m.call(m.evaluate(decorator), Arguments([function]), decorator)
+    if isinstance(wrapped, Instance) and wrapped.cls is found:
+        m.build(wrapped)
+        wrapped.watched |= function.watched
+        return wrapped
     return wrapped if isinstance(wrapped, Function) else function

@@ -26,7 +26,9 @@ from autograd_fix.analysis.state.values import (
     Flag,
     Function,
     Instance,
+    Items,
     Scalar,
+    Table,
     Value,
 )
 
@@ -190,9 +192,15 @@ def default_of(m: Machine, function: Function, parameter: ast.arg, default: ast.
         return NONE if default.value is None else Const(default.value)
     if function.defaults is not None and parameter.arg in function.defaults:
         return function.defaults[parameter.arg]
-    value = m.evaluate_in(m.stack.module_frame(function.module), default)
-    make_state(m, [value])
-    return value
+    # All calls share it, as they do a global.
+    frame, name = m.stack.module_frame(function.module), f"#default:{default.lineno}:{default.col_offset}"
+    if name not in frame.variables:
+        value = m.evaluate_in(frame, default)
+        make_state(m, [value])
+        if not isinstance(value, (Items, Table)):
+            return value
+        frame.variables[name] = value
+    return frame.variables[name]
 
 
 def unknown_argument(m: Machine, function: Function, parameter: ast.arg, default: ast.expr | None) -> Value:
