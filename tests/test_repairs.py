@@ -226,6 +226,23 @@ def test_the_only_way_to_the_weights_is_not_detached():
     assert (finding.code, finding.fix) == ("AGF202", None)
 
 
+NEURON = """
+class Neuron(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.potential, self.leak = 0.0, nn.Parameter(torch.tensor(0.5))
+
+    def forward(self, x):
+        self.potential += x - self.potential * self.leak
+        return torch.sigmoid(self.potential)
+"""
+
+
+def test_state_that_starts_as_a_number_is_not_cloned():
+    (finding,) = rewrite({"main.py": IMPORTS + NEURON}).findings
+    assert (finding.severity, finding.fix) == ("suspect", None)
+
+
 PART_OF_A_LOOP = """
 import torch
 def train_step(generator, critic, critic_optimizer, generator_optimizer, noise):

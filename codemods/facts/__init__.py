@@ -80,8 +80,8 @@ def _field(name: str, value: Any) -> Any:
         return tuple(Variant(**{key: _field(key, item) for key, item in each.items()}) for each in value)
     if name == "synonyms":
         return tuple((keyword, position) for keyword, position in value)
-    if name in ("writes", "aliased"):
+    if name in ("writes", "aliased", "fields"):
         return tuple(value)
-    if name in ("tensors", "differentiable_outputs", "flows", "copied_if_strided"):
+    if name in ("tensors", "differentiable_outputs", "saved_outputs", "flows", "copied_if_strided"):
         return frozenset(value)
     return value

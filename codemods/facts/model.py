@@ -54,6 +54,10 @@ class Form:
     """What the CUDA or cuDNN kernel keeps beyond `saves`, by torch's derivative table."""
     copied_if_strided: frozenset[int] = frozenset()
     """The operands in `saves` that the op may copy instead when they are not contiguous."""
+    saved_outputs: frozenset[int] = frozenset()
+    """The differentiable outputs after the first that it keeps. `saves` speaks of the first."""
+    fields: tuple[str, ...] = ()
+    """The names of the outputs, where the result is a named tuple."""
 
 
 @dataclass(frozen=True)

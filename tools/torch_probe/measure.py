@@ -93,7 +93,7 @@ def returns(result: Any) -> tuple[Returns, int]:
     return "other", 1
 
 
-def _backward_fails(call: Call, needing: int, overwritten: int) -> bool:
+def _backward_fails(call: Call, needing: int, overwritten: int, output: int = 0) -> bool:
     run = call.run(needing)
     if run is None:
         return False
@@ -101,7 +101,7 @@ def _backward_fails(call: Call, needing: int, overwritten: int) -> bool:
     try:
         loss = sum(output.sum().real for output in outputs if output.requires_grad)
         torch.autograd.graph.increment_version(
-            outputs[:1] if overwritten == RESULT else run.operands[overwritten]
+            outputs[output : output + 1] if overwritten == RESULT else run.operands[overwritten]
         )
         torch.autograd.backward(loss)  # type: ignore[arg-type]
     except Exception as error:
@@ -137,7 +137,13 @@ def form(call: Call) -> Form:
         for kept, needing in saves.items()
         if kept >= 0 and not _backward_fails(call.changed(strided, only=kept), min(needing), kept)
     ]
+    is_flat = kind == "tuple" and len(plain.outputs) == count
+    later = differentiable - {0} if is_flat else set()
     return Form(
+        saved_outputs=frozenset(
+            output for output in later if all(_backward_fails(call, each, RESULT, output) for each in flows)
+        ),
+        fields=tuple(getattr(plain.result, "__match_args__", ())),
         tensors=frozenset(call.tensors),
         returns=kind,
         outputs=count,
@@ -159,6 +165,7 @@ def common(forms: Sequence[Form]) -> Form:
     return replace(
         first,
         returns="tensors" if varies else first.returns,
+        saved_outputs=first.saved_outputs.intersection(*(other.saved_outputs for other in forms)),
         flows=frozenset().union(*(other.flows for other in forms)),
         differentiable_outputs=frozenset().union(*(other.differentiable_outputs for other in forms)),
         saves=tuple((kept, frozenset(needing)) for kept, needing in saves.items() if needing),

@@ -51,8 +51,6 @@ _FACTORIES = _FLOAT_FACTORIES.union(_FILLS)
 _FOLLOWS_MEMORY_FORMAT = re.compile("conv|pool|batch_?norm", re.IGNORECASE)
 """These give a channels-last result for a channels-last input."""
 _KEEP_INTEGERS = frozenset({"add", "sub", "mul", "floordiv", "mod"})
-_DECOMPOSITIONS = frozenset({"svd", "eig", "eigh", "qr"})
-"""These save all their results. The facts record only the first."""
 _DIVISIONS = frozenset({"truediv", "div", "divide", "true_divide"})
 _WIDTHS = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 
@@ -102,13 +100,13 @@ def _several(m: Machine, call: Call, node: Node | None) -> Items:
     elif node is not None and call.form.differentiable_outputs == {0} and isinstance(second, Data):
         second.dtype, second.has_dimensions = "int64", call.short_name in ("topk", "sort")
         graph.save(node, m.path, second, call.short_name, node.level, None).is_own = True
-    if node is not None and call.short_name in _DECOMPOSITIONS:
-        for _, factor in (pair for each in outputs[1:] for pair in m.tensors(each)):
-            graph.save(node, m.path, factor, call.short_name, node.level, None).is_own = True
+    for _, kept in (pair for index in call.form.saved_outputs for pair in m.tensors(outputs[index])):
+        if node is not None:
+            graph.save(node, m.path, kept, call.short_name, node.level, None).is_own = True
     if call.short_name == "LSTM":
         outputs[1] = m.sequence([outputs[1], _new(m, call, node)], "tuple")
     result = m.sequence(outputs, "tuple")
-    result.fields = ("values", "indices") if len(outputs) == 2 else ()
+    result.fields = call.form.fields
     return result
 
 

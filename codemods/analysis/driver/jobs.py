@@ -81,10 +81,8 @@ def optional_callers(
         found |= index.of_function(run.root, False).within(lambda each: not candidates.only_loads_data(each))
     if any(write.depends_on_caller for write in writes):
         found |= index.of_function(run.root, True).within(_may_pass_an_identity)
-    if any(map(_is_from_a_given_layer, writes)):
-        found |= index.of_function(run.root, True).within(_builds_layers)
-    if any(write.on_state for write in writes):
-        found |= index.of_function(run.root, False).within(_may_record)
+    if any(write.on_state and write.kind is Kind.TENSOR for write in writes):
+        found |= index.of_function(run.root, False).within(lambda each: each.classes == unit.classes)
     if exposure.watched_names and (has_flags or unit.function is None):
         found |= index.of_attributes(run.root, exposure.watched_names)
     if replaced := replaced_layers(program, run, job):
@@ -93,6 +91,17 @@ def optional_callers(
         found |= index.of_result(unit, exposure.names_in_result)
     found = found.within(lambda each: not _hands_all_on(each))
     return found.nearest(limits.OPTIONAL_CALLERS)
+
+
+def users_that_may_save(index: CallerIndex, run: Run, writes: list[Write]) -> tuple[Callers, set[ast.AST]]:
+    """Users of a method's object that can only show a fault, with the sites that they are asked about."""
+    found = Callers()
+    if of_state := {write.site.node for write in writes if write.on_state}:
+        found |= index.of_function(run.root, False).within(_may_record)
+    if of_layers := {write.site.node for write in writes if _is_from_a_given_layer(write)}:
+        found |= index.of_function(run.root, True).within(_builds_layers)
+    found = found.within(lambda each: not _hands_all_on(each))
+    return found.nearest(limits.OPTIONAL_CALLERS), of_state | of_layers
 
 
 def replaced_layers(program: Program, run: Run, job: Job) -> tuple[str, ...]:

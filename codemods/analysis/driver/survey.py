@@ -13,7 +13,7 @@ from pathlib import Path
 
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.driver import candidates, jobs, runs
-from autograd_fix.analysis.driver.callers import CallerIndex
+from autograd_fix.analysis.driver.callers import CallerIndex, Callers
 from autograd_fix.analysis.driver.entries import Entries, Entry
 from autograd_fix.analysis.driver.jobs import Job
 from autograd_fix.analysis.driver.roots import Root
@@ -189,13 +189,26 @@ class Survey:
             | (jobs.rewritable(run, job) if jobs.replaced_layers(self._program, run, job) else set())
             | (job.sites or set() if is_unreached else set())
         )
-        for root in callers.roots:
-            caller = following.setdefault(root, Job(self.module, set(), level=job.level + 1))
-            caller.origins |= job.origins
-            caller.focus |= job.focus | callers.focus
-            caller.sites = (caller.sites or set()) | sites
+        for caller in self._jobs_for(callers, sites, job, following):
             caller.needing |= needing
             caller.callees.append(run)
+        if not job.level:
+            users, asked = jobs.users_that_may_save(self._near_callers, run, writes)
+            for caller in self._jobs_for(users, asked, job, following):
+                caller.callees += [] if run in caller.callees else [run]
+
+    def _jobs_for(
+        self, callers: Callers, sites: set[ast.AST], callee: Job, following: dict[Root, Job]
+    ) -> list[Job]:
+        found = [
+            following.setdefault(root, Job(self.module, set(), level=callee.level + 1))
+            for root in callers.roots
+        ]
+        for caller in found:
+            caller.origins |= callee.origins
+            caller.focus |= callee.focus | callers.focus
+            caller.sites = (caller.sites or set()) | sites
+        return found
 
     def _add_entries(self, has_writes: bool) -> None:
         found = TrainingSurvey(self._program, self._entries, self._near_callers, self.module)

@@ -42,6 +42,14 @@ def choose(
         is_saved_before = loop is not None and all(save.node.time < loop.start for save in fault.saves)
         if is_saved_before and (hoisted := out_of_place.before_loop(verdict, write)):
             return Repair(hoisted, "clone the tensor once, before the loop", rebinds=True)
+    target = write.expression
+    saved = (save.expression for save in fault.saves if save.expression is not None)
+    if (
+        Kind.NUMBER in verdict.kinds
+        and target
+        and any(ast.unparse(each) == ast.unparse(target) for each in saved)
+    ):
+        return None  # it starts as a number, which has no `clone`
     return protect(fault.saves, write, is_safe)
 
 
