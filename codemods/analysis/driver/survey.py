@@ -104,7 +104,8 @@ class Survey:
         if trains and is_own_entry and self._still_holds(run := self._entries.run(Entry(root))):
             self.runs.append(run)
             return run
-        if job.level and all(callee.last_work > limits.ENTRIES_BUDGET for callee in job.callees):
+        allowed = limits.ENTRIES_BUDGET if job.needing else limits.CALLERS_BUDGET
+        if job.level and all(callee.last_work > allowed for callee in job.callees):
             return None  # a caller costs at least as much
         if trains and job.sites and not self._tensor_owners:
             if all(self._spent_on_entries[each] > limits.ENTRIES_BUDGET for each in job.origins):

@@ -96,9 +96,12 @@ class TrainingSurvey:
         """Outermost first, as those bring the most. The ones that they run need no run of their own."""
         covered: set[ast.AST] = set()
         is_plain = not alone.faults and not any(backward.retains for backward in alone.tape.backwards)
+        never_stepping: set[tuple[ast.ClassDef, ...]] = set()
         roots, callees = self._callers_by_level(callee, alone)
         for root in reversed(roots):
             if not root.subclass and (root.unit.function in covered or self._only_wraps(root, callees)):
+                continue
+            if root.unit.classes in never_stepping:
                 continue
             if self._budget < alone.last_work:  # a caller costs at least as much
                 self.with_unseen_callers.add(alone)
@@ -106,6 +109,12 @@ class TrainingSurvey:
             run = self._run_caller(Entry(root, callee.follows_hooks))
             if callee.root.unit.function in run.called and not run.is_stopped:
                 covered |= run.called
+                if (
+                    is_plain
+                    and not (run.faults or run.tape.steps)
+                    and _is_in_a_class_without_a_step(root.unit)
+                ):
+                    never_stepping.add(root.unit.classes)  # as a class of tests of gradients
             if is_plain and covered and alone.tape.steps:
                 return  # a whole step with nothing retained is tried on one program
 
@@ -152,6 +161,10 @@ class TrainingSurvey:
         for caller in self._callers.of_function(root, True).roots:
             if has_suspicion if caller.subclass else caller.unit in leads.units(caller.unit.module):
                 yield caller
+
+
+def _is_in_a_class_without_a_step(unit: Unit) -> bool:
+    return bool(unit.classes) and not unit.module.outline.has(unit.classes[-1], Mark.STEP, Mark.UPDATE)
 
 
 def _may_be_seen_by_a_hook(write: Write) -> bool:

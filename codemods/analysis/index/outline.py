@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from autograd_fix import facts
-from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index import hooks, syntax
 from autograd_fix.analysis.index.enums import Enum
 from autograd_fix.analysis.index.plain_locals import PlainLocals
 from autograd_fix.analysis.index.syntax import Located
@@ -134,7 +134,7 @@ class Outline:
         if (name in _BACKWARDS and owner is not None) or (name == "grad" and owner in ("autograd", None)):
             yield Mark.BACKWARD
         elif name in _HOOKS:
-            if "backward" in name or not self._is_given_an_idle_hook(call):
+            if "backward" in name or not hooks.only_looks(self._module, call):
                 yield Mark.HOOK
         elif name == "step" and isinstance(statement, ast.Expr) and statement.value is call:
             yield Mark.STEP
@@ -146,13 +146,6 @@ class Outline:
             yield Mark.WRITE
         if any(map(syntax.is_true, call.args)) and self._takes_a_flag(call):
             yield Mark.FLAG
-
-    def _is_given_an_idle_hook(self, call: ast.Call) -> bool:
-        """A nested function that neither keeps, writes nor replaces a tensor."""
-        given = syntax.dotted(call.args[0]) if call.args else None
-        around = syntax.own_statements(self._module.unit_at(call.lineno).body)
-        hooks = [each for each in around if isinstance(each, ast.FunctionDef) and each.name == given]
-        return bool(hooks) and all(_only_looks(each) for hook in hooks for each in hook.body)
 
     def _takes_a_flag(self, call: ast.Call) -> bool:
         """Whether a positional `True` may land on `inplace`."""
@@ -167,11 +160,6 @@ class Outline:
         layer = facts.layer(name)
         op = facts.op(f"torch.nn.functional.{name}") if layer is None else layer.call
         return op is not None and op.inplace_flag is not None
-
-
-def _only_looks(statement: ast.stmt) -> bool:
-    names = set(map(syntax.last_name, syntax.calls_in(statement)))
-    return isinstance(statement, ast.Expr) and names <= {"print", "size", "requires_grad_", "retain_grad"}
 
 
 def _writes_in_place(name: str) -> bool:

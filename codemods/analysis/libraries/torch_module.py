@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from autograd_fix.analysis.index import effects
+from autograd_fix.analysis.index import effects, hooks
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.libraries import torch_parameters
 from autograd_fix.analysis.python import (
@@ -129,10 +130,10 @@ def _run_hooks(m: Machine, instance: Instance, kind: str, values: list[Value], a
     if not instance.hooks:
         return values[-1]
     path = m.path
-    hooks = [
+    present = [
         (m.guards.both(path, guard), hook) for registered, guard, hook in instance.hooks if registered == kind
     ]
-    for hook in m.paths.visit(hooks):
+    for hook in m.paths.visit(present):
         if isinstance(hook, Data):
             unresolved.call_escaping(m, Arguments(values[1:]), at)
             continue
@@ -227,7 +228,8 @@ def _apply(m: Machine, instance: Instance, arguments: Arguments, at: Located) ->
 
 
 def _register_hook(kind: str, m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
-    m.tape.hooks.append(m.spot(at))
+    if not (isinstance(at, ast.Call) and hooks.only_looks(m.frame.module, at)):
+        m.tape.hooks.append(m.spot(at))
     instance.hooks += ((kind, m.path, arguments.get(0, "hook") or NONE),)
     return m.fresh()
 
