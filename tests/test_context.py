@@ -3,7 +3,10 @@
 import pytest
 from harness.rewriting import rewrite
 
+from autograd_fix.analysis.index import hooks
+from autograd_fix.analysis.index.program import Program
 from autograd_fix.options import Options
+from autograd_fix.project import Project
 
 HEAD = "import torch\nfrom torch import nn\n\n\n"
 UNIT = "def unit(x):\n    y = x * 2\n    y /= y.norm()\n    return y\n\n\n"
@@ -183,3 +186,25 @@ def test_a_forward_is_not_repeated_inside_the_loop_that_uses_up_its_results():
     result = rewrite({"train.py": HEAD + script}, Options(unsafe_fixes=True))
     assert result.places("error") == {("train.py", 10)}
     assert result.files["train.py"] == HEAD + script
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("output.requires_grad_(True)", True),
+        ("x = inputs[0] if isinstance(inputs, tuple) else inputs\n        layer.width = x.size(-1)", True),
+        ("print(output.shape, output)", True),
+        ("kept.append(output)", False),
+        ("x = output[0]\n        layer.last = x", False),
+        ("x = output.detach()\n        kept[0] = x", False),
+        ("output += 1", False),
+        ("print(kept.append(output))", False),
+        ("keep(output).shape", False),
+        ("return output * 2", False),
+    ],
+)
+def test_a_hook_that_only_looks_is_told_from_one_that_keeps(tmp_path, body, expected):
+    hook = f"def tap(model):\n    def hook(layer, inputs, output):\n        {body}\n"
+    (tmp_path / "tap.py").write_text(hook + "    model.register_forward_hook(hook)\n")
+    module = Program(Project(tmp_path)).module(tmp_path / "tap.py")
+    assert hooks.only_looks(module, module.tree.body[0].body[-1].value) is expected
