@@ -105,7 +105,8 @@ def escape_to_backward(m: Machine, escaping: Tensors) -> None:
     """What a root hands out will meet a backward, unless it has already."""
     m.tape.sinks += escaping
     if m.tape.overwritten:
-        reached = m.tape.reach([(guard, data) for guard, data in escaping if data.level])
+        tensors = [(guard, data) for guard, data in escaping if data.level]
+        reached = m.tape.reach(tensors, m.tape.leading_to_overwritten(tensors))
         reached = {node: guard for node, guard in reached.items() if node.last_backward is None}
         for clash in _clashes(m, reached, None):
             if not steps.is_weight_update(clash):

@@ -210,11 +210,12 @@ class Machine(ABC):
         if not isinstance(value, Choice):
             return [(path, value)]
         both, is_intricate = self.guards.both, self.guards.is_intricate
-        found = []
-        for when, option in value.options:
-            if guard := both(when, path):
+        found, options = [], value.options
+        is_narrowed = value.within == path
+        for when, option in options:
+            if guard := when if is_narrowed else both(when, path):
                 if is_intricate(guard, path):
-                    value.options = widen(self, value.options)
+                    value.options, value.within = widen(self, options), ALWAYS
                     return [(both(pick, path), each) for pick, each in value.options]
                 found.append((guard, option))
         return found
@@ -249,21 +250,27 @@ class Machine(ABC):
         left = self.alternatives(value)
         if len(left) == len(value.options) > 1:
             return value
-        return Scalar() if not left else left[0][1] if len(left) == 1 else Choice(left)
+        return Scalar() if not left else left[0][1] if len(left) == 1 else Choice(left, path)
 
     def each(self, value: Value, action: Callable[[Value], Value]) -> Value:
         """Run an action on each alternative, on that alternative's paths."""
         if not isinstance(value, Choice):
             return action(value)
-        return self.join(
-            [(self.paths.running, action(option)) for option in self.paths.visit(self.alternatives(value))]
-        )
+        paths = self.paths
+        results = [(paths.running, action(option)) for option in paths.visit(self.alternatives(value))]
+        return self.join(results, paths.running)
 
-    def join(self, options: Iterable[tuple[Guard, Value]]) -> Value:
+    def join(self, options: Iterable[tuple[Guard, Value]], within: Guard = ALWAYS) -> Value:
+        """`within` covers the paths of every option."""
         merged: dict[object, tuple[Guard, Value]] = {}
+        both = self.guards.both
         for guard, value in options:
-            for inner, option in value.options if isinstance(value, Choice) else ((ALWAYS, value),):
-                if when := guard if inner == ALWAYS else self.guards.both(guard, inner):
+            if not isinstance(value, Choice):
+                parts = [(guard, value)]
+            elif (parts := value.options) and guard != value.within:
+                parts = [(both(guard, inner), option) for inner, option in parts]
+            for when, option in parts:
+                if when:
                     key = option if type(option) is Data else _identity(option)
                     if key in merged:
                         before, other = merged[key]
@@ -280,7 +287,7 @@ class Machine(ABC):
         for guard, _ in found:
             if self.guards.is_intricate(guard, self.paths.running):
                 return Choice(widen(self, found))
-        return Choice(found)
+        return Choice(found, within)
 
     def overlay(self, old: Value | None, new: Value, live: Guard) -> Value:
         """What a place holds after a store on the running paths. It can be read on the `live` ones."""
@@ -295,12 +302,12 @@ class Machine(ABC):
             old = old.old
         return Overlay(path, new, old, partial(self._join_overlay, live))
 
-    def _join_overlay(self, left: Guard, value: Value) -> Value:
-        found = []
+    def _join_overlay(self, live: Guard, value: Value) -> Value:
+        found, left = [], live
         while left and type(value) is Overlay and value.joined is None:
             found.append((self.guards.both(left, value.guard), value.new))
             left, value = self.guards.without(left, value.guard), value.old
-        return self.join([*found, (left, value)] if left else found)
+        return self.join([*found, (left, value)] if left else found, live)
 
 
 def _identity(value: Value) -> object:

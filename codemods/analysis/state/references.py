@@ -100,12 +100,16 @@ def inside(
             if not value.attributes:
                 continue
         elif isinstance(value, (Choice, Items)):
-            for when, part in value.entries if isinstance(value, Items) else value.options:
+            parts = value.entries if isinstance(value, Items) else value.options
+            is_narrowed = not isinstance(value, Items) and value.within == guard
+            for when, part in parts:
                 if type(part) not in _PLAIN:
                     visits += 1
                     # Paths matter only for what can be rewritten, or has a graph.
-                    is_narrower = when != guard and (part.holds_data or _has_graph(part))
-                    pending.append((guards.both(guard, when) if is_narrower else guard, part))
+                    if when != guard and (part.holds_data or _has_graph(part)):
+                        pending.append((when if is_narrowed else guards.both(guard, when), part))
+                    else:
+                        pending.append((guard, part))
             if not isinstance(value, Items):
                 continue
             found.append(pair)

@@ -282,7 +282,17 @@ class Tape:
         self._budget.spend(limits.VISIT_WORK * len(found))
         return found
 
-    def reach(self, tensors: Tensors) -> dict[Node, Guard]:
+    def leading_to_overwritten(self, tensors: Tensors) -> set[Node]:
+        """The nodes between these tensors and a save that has been overwritten."""
+        found = {save.node for save in self.overwritten}
+        ancestors = self.ancestors(tensors)
+        found &= ancestors
+        for node in sorted(ancestors, key=lambda node: node.time) if found else ():
+            if any(parent in found for _, parent in node.parents):
+                found.add(node)
+        return found
+
+    def reach(self, tensors: Tensors, among: set[Node] | None = None) -> dict[Node, Guard]:
         """The nodes that a backward from these tensors visits, newest first, and on which paths it surely
         does."""
         guards = self._guards
@@ -298,13 +308,14 @@ class Tape:
 
         for guard, data in tensors:
             for node in data.nodes if guard else ():
-                add(guard, node)
+                if among is None or node in among:
+                    add(guard, node)
         reached = {}
         while queue:
             node = heapq.heappop(queue)[2]
             guard = reached[node] = pending[node]
             for edge, parent in node.parents:
-                if through := guards.both(guard, edge):
+                if (among is None or parent in among) and (through := guards.both(guard, edge)):
                     add(through, parent)
         self._budget.spend(2 * limits.VISIT_WORK * len(reached))
         return reached

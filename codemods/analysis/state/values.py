@@ -69,8 +69,10 @@ class Truth(Scalar):
 class Choice(Value):
     """One of several values, by path. Choices do not nest."""
 
-    def __init__(self, options: list[tuple[Guard, Value]]) -> None:
+    def __init__(self, options: list[tuple[Guard, Value]], within: Guard = ALWAYS) -> None:
         self.options = options
+        self.within = within
+        """Paths that cover those of every option, so that narrowing to them would change nothing."""
         for _, value in options:
             if value.watched:
                 self.watched = True
@@ -79,7 +81,7 @@ class Choice(Value):
 
     def without_none(self) -> Choice:
         """`None` has no attributes or items, so a program that takes one does not get here with it."""
-        return Choice([(guard, option) for guard, option in self.options if option is not NONE])
+        return Choice([(guard, option) for guard, option in self.options if option is not NONE], self.within)
 
 
 class Overlay(Choice):
@@ -92,12 +94,14 @@ class Overlay(Choice):
         self.guard, self.new, self.old, self.join = guard, new, old, join
         self.watched, self.holds_data = new.watched or old.watched, new.holds_data or old.holds_data
         self.joined: Choice | None = None
+        self.within = ALWAYS
 
     @property
     def options(self) -> list[tuple[Guard, Value]]:
         if self.joined is None:
             value = self.join(self)
             self.joined = value if isinstance(value, Choice) else Choice([(ALWAYS, value)])
+            self.within = self.joined.within
         return self.joined.options
 
     @options.setter
