@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice, repeat
+from itertools import chain, islice, pairwise, repeat
 from pathlib import Path
 
 from autograd_fix.analysis import limits
@@ -17,6 +18,7 @@ from autograd_fix.project import Project
 from autograd_fix.source.document import SourceError
 
 _METHOD = re.compile(r"def (\w+)\(\s*self\b")
+_DEFINITION = re.compile(r"\n(?:def|class) +(\w+)")
 _REPLACED = re.compile(r"\.(?<!self\.)(\w+)(?:\[[^]]*\])? ?= ?[\w.]*Identity\(")
 _WIDE_SYMBOL = re.compile(r"[^\x00-\xff](?<!\w)")
 """One emoji makes Python store each character of a text in four bytes."""
@@ -42,16 +44,18 @@ class Program:
         self._replaced: set[str] | None = None
         self._with_token: dict[str, set[Path]] = {}
         self._factories: dict[Path, list[str]] = {}
+        self._definitions: dict[Path, tuple[list[str], list[int]]] = {}
         self._users: dict[tuple[Path, str, str], list[Path]] = {}
         self._broken: set[Path] = set()
 
     def module(self, path: Path) -> Module:
-        if path not in self._modules:
-            self._modules[path] = Module(self.project.document(path))
+        module = self._modules.get(path)
+        if module is None:
+            module = self._modules[path] = Module(self.project.document(path))
         self._modules.move_to_end(path)
         self.used.add(path)
         self._resized.add(path)
-        return self._modules[path]
+        return module
 
     def context(self, path: Path) -> Module | None:
         """A module that is only read for context, so that its faults are not ours to report."""
@@ -134,8 +138,11 @@ class Program:
 
     def definitions_mentioning(self, path: Path, names: Iterable[str]) -> list[str]:
         """The top-level functions and classes whose text has one of the names, found without a parse."""
-        word = re.compile(rf"(?:{'|'.join(map(re.escape, names))})\b")
-        return [name for name, text in _definitions(self.text(path)) if word.search(text)]
+        if path not in self._definitions:
+            self._definitions[path] = _definitions(self.text(path))
+        text, (defined, starts) = self.text(path), self._definitions[path]
+        found = {bisect_right(starts, offset) - 1 for name in names for offset in word_endings(text, name)}
+        return [defined[index] for index in sorted(found) if index >= 0]
 
     def trim(self, lines: int) -> set[Path]:
         """Bring the trees down to so many lines, the least lately used first. Never during a check.
@@ -188,6 +195,7 @@ class Program:
         for token, paths in self._with_token.items():
             paths.add(path) if token in self.text(path) else paths.discard(path)
         self._factories.pop(path, None)
+        self._definitions.pop(path, None)
         for index in (self.imports, self.training, self.given_losses, self.hooking):
             index.forget(path)
 
@@ -195,18 +203,19 @@ class Program:
         """The top-level functions that spell out an `inplace=True`."""
         if path not in self._factories:
             text = self.text(path)
-            pieces = _definitions(text) if spells_a_flag(text) else ()
+            names, starts = _definitions(text) if spells_a_flag(text) else ([], [])
             self._factories[path] = [
-                name for name, piece in pieces if piece[0] == "d" and _HAS_FLAG.search(piece)
+                name
+                for name, (start, end) in zip(names, pairwise([*starts, len(text)]), strict=True)
+                if text[start] == "d" and _HAS_FLAG.search(text, start, end)
             ]
         return self._factories[path]
 
 
-def _definitions(text: str) -> Iterator[tuple[str, str]]:
-    """The name and the text of each top-level function and class."""
-    for piece in re.split(r"\n(?=def |class )", text):
-        if head := re.match(r"(?:def|class) +(\w+)", piece):
-            yield head[1], piece
+def _definitions(text: str) -> tuple[list[str], list[int]]:
+    """The name of each top-level function and class, and the offset at which it begins."""
+    found = list(_DEFINITION.finditer("\n" + text))
+    return [each[1] for each in found], [each.start() for each in found]
 
 
 def _distance(a: tuple[str, ...], b: tuple[str, ...]) -> int:

@@ -340,7 +340,7 @@ class Module:
         if method not in self._attributes:
             own = method.args.args[0].arg if isinstance(method, Definition) and method.args.args else "self"
             text = self.text_of(method)
-            uses = re.findall(rf"\b{own}\b(?:\.(\w+))?", text)
+            uses = re.findall(rf"{own}\b(?<!\w{own})(?:\.(\w+))?", text)  # a literal start is found fast
             names = self._attributes[method] = set(uses[1:] if uses[:1] == [""] else uses)  # the parameter
             if "super(" in text:
                 names |= {"", "super"}

@@ -41,8 +41,8 @@ class Guards:
         self._budget = budget
         self._nodes: list[tuple[int, Guard, Guard]] = [(0, NEVER, NEVER), (0, ALWAYS, ALWAYS)]
         self._cubes = [0, 1]
-        self._marks = [0]
-        """For each guard and its negation, the kinds of decision that they depend on."""
+        self._kinds = {0: 0}
+        """For a guard and its negation, the kinds of decision that they depend on. Few are ever asked."""
         self._decisions = [0]
         self._interned: dict[tuple[int, Guard, Guard], Guard] = {}
         self._conjunctions: dict[int, Guard] = {}
@@ -165,8 +165,8 @@ class Guards:
         Widened conditions are known to meet only if one implies the other.
         """
         meeting = self.both(a, b)
-        is_widened = self._marks[a >> 1] & self._marks[b >> 1] & _WIDENED
-        return NEVER if is_widened and meeting not in (a, b) else meeting
+        is_widened = meeting not in (NEVER, a, b) and self._kinds_in(a) & self._kinds_in(b) & _WIDENED
+        return NEVER if is_widened else meeting
 
     def forget(self) -> None:
         """The run is over. Its guards outlive it only as numbers, and these tables are most of its memory."""
@@ -174,7 +174,7 @@ class Guards:
 
     def regardless_of(self, a: Guard, kinds: int) -> Guard:
         """The paths that satisfy `a` however the decisions of these kinds fall."""
-        if not self._marks[a >> 1] & kinds:
+        if not self._kinds_in(a) & kinds:
             return a
         if (a, kinds) not in self._settled:
             self._budget.spend(limits.CONDITION_WORK)
@@ -184,18 +184,22 @@ class Guards:
             self._settled[a, kinds] = self.both(low, high) if is_moot else self._node(top, low, high)
         return self._settled[a, kinds]
 
+    def _kinds_in(self, a: Guard) -> int:
+        known = self._kinds.get(a >> 1)
+        if known is None:
+            top, low, high = self._nodes[a]
+            known = self._kinds[a >> 1] = self._decisions[top] | self._kinds_in(low) | self._kinds_in(high)
+        return known
+
     def _node(self, top: int, low: Guard, high: Guard) -> Guard:
-        negated, not_low, not_high = low & 1, low ^ 1, high ^ 1
-        if negated:
-            low, high, not_low, not_high = not_low, not_high, low, high
-        key, cubes = (top, low, high), self._cubes
-        new = len(cubes)
-        known = self._interned.setdefault(key, new)
+        plain, negated = (top, low, high), (top, low ^ 1, high ^ 1)
+        if low & 1:
+            plain, negated = negated, plain
+        nodes = self._nodes
+        new = len(nodes)
+        known = self._interned.setdefault(plain, new)
         if known == new:
-            nodes, marks = self._nodes, self._marks
-            nodes.append(key)
-            nodes.append((top, not_low, not_high))
-            cubes.append(cubes[low] + cubes[high])
-            cubes.append(cubes[not_low] + cubes[not_high])
-            marks.append(self._decisions[top] | marks[low >> 1] | marks[high >> 1])
-        return known | negated
+            cubes = self._cubes
+            nodes += plain, negated
+            cubes += cubes[plain[1]] + cubes[plain[2]], cubes[negated[1]] + cubes[negated[2]]
+        return known | low & 1
