@@ -17,7 +17,7 @@ from autograd_fix.analysis.state.faults import Fault
 from autograd_fix.analysis.state.machine import Context, Machine, Plan, Scope
 from autograd_fix.analysis.state.references import NOT_FOLLOWED
 from autograd_fix.analysis.state.sites import SiteNotes
-from autograd_fix.analysis.state.tape import Node, Tape, Write
+from autograd_fix.analysis.state.tape import How, Node, Tape, Write
 from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
 
 
@@ -140,11 +140,25 @@ def run(context: Context, root: Root, plan: Plan, focus: frozenset[Unit] = froze
             found.unfinished.add(root.unit)
             break
         earlier = found
-    if found.is_stopped and _is_method_alone(found, plan):
+    if _is_method_alone(found, plan) and (found.is_stopped or _has_lost_a_write(m, found)):
         work += _add_faults_without_parts(context, found, plan, focus)
     found.work, found.last_work = work, m.budget.spent
     memory.note_work(work)
     return found
+
+
+def _has_lost_a_write(m: Machine, run: Run) -> bool:
+    """Whether the budget left the target of a write under study unknown, with no fault shown for it."""
+    faulty = {fault.write.site.node for fault in run.faults if fault.write}
+    return m.stack.is_exhausted and any(
+        write.obstacle == NOT_FOLLOWED
+        and write.level
+        and not write.intended
+        and write.site.how is not How.FLAG
+        and write.site.node not in faulty
+        and m.plan.is_studied(write.site.module, write.site.node)
+        for write in run.writes
+    )
 
 
 def _is_method_alone(stopped: Run, plan: Plan) -> bool:

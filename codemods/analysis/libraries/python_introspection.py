@@ -133,8 +133,11 @@ def _has_attribute(m: Machine, arguments: Arguments, at: Located) -> Value:
         return Scalar()
     stored = owner.attributes.get(name)
     is_missing = isinstance(stored, Data) and stored.storage.is_missing
+    as_before = m.paths.decide(("hasattr", owner, name, None if is_missing else stored))
+    if stored and not is_missing and owner.cls and not classes.is_assigned_later(m, owner.cls, name):
+        return Truth(as_before)  # the constructor has settled it
     holds = m.guards.decision()
-    m.paths.assume_equal(holds, m.paths.decide(("hasattr", owner, name, None if is_missing else stored)))
+    m.paths.assume_equal(holds, as_before)
     return Truth(holds)
 
 

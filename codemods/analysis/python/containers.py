@@ -168,6 +168,12 @@ def put_item(m: Machine, items: Items, index: Value, value: Value, at: Located) 
         extend(m, items, value, at)
         items.exact = False
         return
+    if not items.exact and len(items.entries) > limits.ALTERNATIVES and not isinstance(index, Const):
+        # With a choice of its own for each entry, the next read would cost their product.
+        replaced = m.guards.both(m.path, m.guards.decision(Unknown.GUESS))
+        items.entries = [(m.guards.without(guard, replaced), old) for guard, old in items.entries]
+        append(m, items, value)
+        return
     picks = _picks(m, items, index)
     for number in m.paths.visit(picks):
         guard, old = items.entries[number]

@@ -207,10 +207,9 @@ def _writes_nearby(m: Machine, function: Function, helpers: list[Function]) -> b
 
 
 def _is_a_factory(m: Machine, function: Function) -> bool:
-    """A script's or a trainer's own call that builds a model, which a later round would ask for."""
+    """A script's own call that builds a model before the training, which a later round would ask for."""
     frame = m.frame
-    is_in_a_method = frame.function and frame.function.cls and not frame.function.effects.is_constructor
-    if m.tape.backwards or m.stack.loops or function.cls or is_in_a_method:
+    if m.tape.backwards or m.stack.loops or function.cls or (frame.function and frame.function.cls):
         return False
     return frame.is_own and isinstance(frame.statement, ast.Assign) and traits.builds_layers(m, function)
 

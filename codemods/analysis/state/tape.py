@@ -254,12 +254,23 @@ class Tape:
         return any(each.spot.node is write.spot.node for each in self.writes if each is not write)
 
     def spoil_saves(self, write: Write) -> None:
-        guards, base = self._guards, write.target.base
-        if not base.saves:
-            return
-        self._budget.spend(limits.VISIT_WORK * len(base.saves))
-        for save in base.saves:
-            if clash := guards.jointly(save.intact, write.guard):
+        pending = [(write.guard, write.target.base)]
+        seen = {write.target.base}
+        for guard, base in pending:
+            if base.saves:
+                self._spoil(base, guard, write)
+            for when, other in base.alternatives:
+                self._budget.spend(limits.VISIT_WORK)
+                is_new = other not in seen and (other.saves or other.alternatives)
+                if is_new and (meeting := self._guards.both(guard, when)):
+                    seen.add(other)
+                    pending.append((meeting, other))
+
+    def _spoil(self, base: Base, guard: Guard, write: Write) -> None:
+        guards, saves = self._guards, base.saves or []
+        self._budget.spend(limits.VISIT_WORK * len(saves))
+        for save in saves:
+            if clash := guards.jointly(save.intact, guard):
                 if not save.overwritten:
                     self.overwritten.append(save)
                 save.overwritten += ((clash, write),)
@@ -267,8 +278,8 @@ class Tape:
                 self.spoiling[write.spot.node] = guards.at_most(
                     self.spoiling.get(write.spot.node, NEVER), clash
                 )
-                save.intact = guards.without(save.intact, write.guard)
-        base.saves = [save for save in base.saves if save.intact]
+                save.intact = guards.without(save.intact, guard)
+        base.saves = [save for save in saves if save.intact]
 
     def ancestors(self, tensors: Tensors) -> set[Node]:
         """The nodes that a backward from these tensors may visit, on whatever path."""

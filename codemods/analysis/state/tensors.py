@@ -122,6 +122,8 @@ class Base:
     last_recorded_write: Write | None = None
     history: tuple[Node, ...] = ()
     saves: list[Save] | None = None
+    alternatives: tuple[tuple[Guard, Base], ...] = ()
+    """If widening made it, those that it stands for on each path. A write spoils their saves too."""
     names: tuple[tuple[str, Spot], ...] = ()
     items: dict[object, Base] | None = None
     operands: tuple[Base, ...] = ()

@@ -72,6 +72,7 @@ def _merge(m: Machine, group: list[tuple[Guard, Data]]) -> Data:
         first.is_item,
         first.in_module,
     )
+    merged.base.alternatives = tuple((guard, data.base) for guard, data in group)
     merged.base.born = min(data.base.born for _, data in group)
     merged.layout = next((data.layout for _, data in group if data.layout is not Layout.DENSE), Layout.DENSE)
     dtypes = {data.dtype for _, data in group}
