@@ -118,5 +118,5 @@ CACHED_TEXT = 100_000_000
 """The same for the text of files, in characters."""
 CACHED_WORK = 1_500_000
 """The same for training entries, by the work of their runs, at some 40 bytes a unit."""
-UNCOLLECTED_WORK = 1_500_000
+UNCOLLECTED_WORK = 3_000_000
 """How much work may leave garbage before it is collected."""

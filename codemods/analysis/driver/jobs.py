@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from dataclasses import dataclass, field
+from functools import partial
 
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.driver import candidates, outcome
@@ -82,7 +83,8 @@ def optional_callers(
     if any(write.depends_on_caller for write in writes):
         found |= index.of_function(run.root, True).within(_may_pass_an_identity)
     if any(write.on_state and write.kind is Kind.TENSOR for write in writes):
-        found |= index.of_function(run.root, False).within(lambda each: each.classes == unit.classes)
+        own = index.of_function(run.root, False).within(lambda each: each.classes == unit.classes)
+        found |= own.within(partial(_may_save_before, unit))
     if exposure.watched_names and (has_flags or unit.function is None):
         found |= index.of_attributes(run.root, exposure.watched_names)
     if replaced := replaced_layers(program, run, job):
@@ -97,7 +99,8 @@ def users_that_may_save(index: CallerIndex, run: Run, writes: list[Write]) -> tu
     """Users of a method's object that can only show a fault, with the sites that they are asked about."""
     found = Callers()
     if of_state := {write.site.node for write in writes if write.on_state}:
-        found |= index.of_function(run.root, False).within(_may_record)
+        recording = index.of_function(run.root, False).within(_may_record)
+        found |= recording.within(partial(_may_save_before, run.root.unit))
     if of_layers := {write.site.node for write in writes if _is_from_a_given_layer(write)}:
         found |= index.of_function(run.root, True).within(_builds_layers)
     found = found.within(lambda each: not _hands_all_on(each))
@@ -163,6 +166,13 @@ def _may_record(unit: Unit) -> bool:
     """Training code is left out, as it is run for the whole project."""
     is_plain = unit.function is not None and not unit.module.outline.has(unit.function, Mark.BACKWARD)
     return is_plain and not candidates.only_loads_data(unit)
+
+
+def _may_save_before(callee: Unit, caller: Unit) -> bool:
+    """Whether the caller keeps a result by the time of its last call, for a write of state to spoil."""
+    if callee.function is None or caller.function is None:
+        return True
+    return caller.module.effects(caller.function).computes_before(callee.function.name)
 
 
 def _builds_layers(unit: Unit) -> bool:

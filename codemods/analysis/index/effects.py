@@ -154,6 +154,26 @@ class Effects:
         filled &= self._module.bindings.keys() - own
         return bool(filled and filled - syntax.stored_names(self._function))
 
+    def computes_before(self, method: str) -> bool:
+        """Whether it may have kept a result when it calls that method. True if it spells out no such call."""
+        calls = [each for each in self._statements if method in map(syntax.last_name, syntax.calls_in(each))]
+        if not calls:
+            return True
+        around = (each for each in self._statements if isinstance(each, syntax.LOOPS))
+        last = max(syntax.end(each) for each in (calls[-1], *around) if syntax.contains(each, calls[-1]))
+        earlier = (each for each in self._statements if syntax.start(each) < last)
+        return len(calls) > 1 or any(self._keeps_a_result(each, method) for each in earlier)
+
+    def _keeps_a_result(self, statement: ast.stmt, method: str) -> bool:
+        value = getattr(statement, "value", None)
+        if not isinstance(statement, ast.Expr):
+            return value is not None and any(isinstance(n, (ast.Call, ast.BinOp)) for n in syntax.walk(value))
+        name = syntax.last_name(statement.value)
+        is_initialiser = name == "apply" or (
+            name.endswith("_") and syntax.root_name(statement.value) != "self"
+        )
+        return isinstance(value, ast.Call) and name != method and not is_initialiser
+
     @cached_property
     def _calls(self) -> list[tuple[str, str]]:
         return _CALL.findall(self._module.text_of(self._function))
