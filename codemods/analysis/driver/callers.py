@@ -18,6 +18,7 @@ from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python import decorators
 
 _CALLED_ON_THE_OBJECT = ("forward", "__call__", "__init__")
+_CALLED = re.compile(r"\b(\w+)\(")
 _LOOKS_INSIDE = r"(?:named_)?(?:children|modules)\(|register_forward_|get_submodule\(|_modules"
 
 
@@ -227,7 +228,8 @@ def _with_helpers(unit: Unit, scope: Located | None) -> str:
     """The text of a class or a unit, with that of the file's functions and classes which it calls."""
     module = unit.module
     text = module.text_of(scope) if scope else unit.text
-    helpers = (each for name, bound in module.bindings.items() if f"{name}(" in text for each in bound)
+    called = dict.fromkeys(_CALLED.findall(text))
+    helpers = (each for name in called for each in module.bindings.get(name, ()))
     return "\n".join(
         [text, *(module.text_of(each) for each in helpers if isinstance(each, syntax.DEFINITIONS))]
     )

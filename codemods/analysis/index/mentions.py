@@ -6,7 +6,6 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from itertools import islice
 
 from autograd_fix.analysis import limits
@@ -70,7 +69,7 @@ def _mentions(module: Module, name: str, source: Module) -> Iterator[Mention]:
     )
     is_looked_up = name[0] != "." and module.looks_up_globals
     aliases = module.aliases.get(name.lstrip("."), ())
-    spellings, used = (name.lstrip("."), *aliases), cache(_identifiers)
+    spellings = (name.lstrip("."), *aliases)
     for offset, around in module.words_ending(name, *aliases):
         statement = around[-1].statement
         before = module.code[max(0, offset - 12) : offset]
@@ -87,7 +86,7 @@ def _mentions(module: Module, name: str, source: Module) -> Iterator[Mention]:
             or before.endswith(("def ", "class ", "-> "))
         ):
             continue
-        if before.endswith(('"', "'")) or not used(statement).isdisjoint(spellings):
+        if before.endswith(('"', "'")) or not module.identifiers(statement).isdisjoint(spellings):
             is_class_body = len(around) > 1 and isinstance(around[-2].statement, ast.ClassDef)
             unit = module.unit_at(statement.lineno)
             is_bare = not before.endswith((".", '"', "'")) and not isinstance(statement, syntax.DEFINITIONS)
@@ -101,12 +100,6 @@ def _is_a_parameter(unit: Unit, spellings: tuple[str, ...]) -> bool:
     """Then the name means what a caller passes, and that caller mentions the real thing."""
     given = {each.arg for each, _ in syntax.parameters(unit.function.args)} if unit.function else set()
     return given.issuperset(spellings)
-
-
-def _identifiers(statement: ast.stmt) -> set[str]:
-    """The names and attributes that it uses. A word in a comment, a string or an import is no use."""
-    nodes = syntax.walk(*syntax.heads(statement))
-    return {syntax.last_name(node) for node in nodes if isinstance(node, (ast.Name, ast.Attribute))}
 
 
 def _gets_attribute(module: Module, statement: ast.stmt, name: str) -> bool:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice, pairwise, repeat
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 from autograd_fix.analysis import limits
@@ -14,11 +13,11 @@ from autograd_fix.analysis.index.imports import ImportGraph
 from autograd_fix.analysis.index.leads import Leads
 from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.index.source_files import Module, word_endings
+from autograd_fix.analysis.index.top_level import TopLevel
 from autograd_fix.project import Project
 from autograd_fix.source.document import SourceError
 
 _METHOD = re.compile(r"def (\w+)\(\s*self\b")
-_DEFINITION = re.compile(r"\n(?:def|class) +(\w+)")
 _REPLACED = re.compile(r"\.(?<!self\.)(\w+)(?:\[[^]]*\])? ?= ?[\w.]*Identity\(")
 _WIDE_SYMBOL = re.compile(r"[^\x00-\xff](?<!\w)")
 """One emoji makes Python store each character of a text in four bytes."""
@@ -44,7 +43,7 @@ class Program:
         self._replaced: set[str] | None = None
         self._with_token: dict[str, set[Path]] = {}
         self._factories: dict[Path, list[str]] = {}
-        self._definitions: dict[Path, tuple[list[str], list[int]]] = {}
+        self._definitions: dict[Path, TopLevel] = {}
         self._users: dict[tuple[Path, str, str], list[Path]] = {}
         self._broken: set[Path] = set()
 
@@ -139,10 +138,8 @@ class Program:
     def definitions_mentioning(self, path: Path, names: Iterable[str]) -> list[str]:
         """The top-level functions and classes whose text has one of the names, found without a parse."""
         if path not in self._definitions:
-            self._definitions[path] = _definitions(self.text(path))
-        text, (defined, starts) = self.text(path), self._definitions[path]
-        found = {bisect_right(starts, offset) - 1 for name in names for offset in word_endings(text, name)}
-        return [defined[index] for index in sorted(found) if index >= 0]
+            self._definitions[path] = TopLevel(self.text(path))
+        return self._definitions[path].mentioning(names)
 
     def trim(self, lines: int) -> set[Path]:
         """Bring the trees down to so many lines, the least lately used first. Never during a check.
@@ -203,19 +200,8 @@ class Program:
         """The top-level functions that spell out an `inplace=True`."""
         if path not in self._factories:
             text = self.text(path)
-            names, starts = _definitions(text) if spells_a_flag(text) else ([], [])
-            self._factories[path] = [
-                name
-                for name, (start, end) in zip(names, pairwise([*starts, len(text)]), strict=True)
-                if text[start] == "d" and _HAS_FLAG.search(text, start, end)
-            ]
+            self._factories[path] = TopLevel(text).functions_with(_HAS_FLAG) if spells_a_flag(text) else []
         return self._factories[path]
-
-
-def _definitions(text: str) -> tuple[list[str], list[int]]:
-    """The name of each top-level function and class, and the offset at which it begins."""
-    found = list(_DEFINITION.finditer("\n" + text))
-    return [each[1] for each in found], [each.start() for each in found]
 
 
 def _distance(a: tuple[str, ...], b: tuple[str, ...]) -> int:

@@ -9,7 +9,8 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, repeat
+from operator import add
 
 from autograd_fix import facts
 from autograd_fix.analysis.index import dormant, hints, syntax
@@ -88,6 +89,7 @@ class Module:
         self._attributes: dict[ast.AST, set[str]] = {}
         self._effects: dict[ast.AST, Effects] = {}
         self._names: dict[ast.AST, set[str]] = {}
+        self._identifiers: dict[ast.stmt, set[str]] = {}
         self._imports: dict[ast.AST, dict[str, list[tuple[int, str]]]] = {}
         for statement in syntax.own_statements(self.tree.body):
             self._note(statement)
@@ -128,6 +130,7 @@ class Module:
             self._attributes,
             self._effects,
             self._names,
+            self._identifiers,
             self._imports,
         ):
             cache.clear()
@@ -183,7 +186,7 @@ class Module:
 
     @cached_property
     def _line_starts(self) -> Sequence[int]:
-        return array("I", accumulate((len(line) + 1 for line in self.code.split("\n")), initial=0))
+        return array("I", accumulate(map(add, map(len, self.code.split("\n")), repeat(1)), initial=0))
 
     @cached_property
     def outermost(self) -> frozenset[ast.stmt]:
@@ -359,6 +362,14 @@ class Module:
     def may_wrap(self, decorator: Located) -> bool:
         """Whether a decorator defines a function that it could return in the place of the one given."""
         return _NESTED_FUNCTION.search(self.text_of(decorator).partition("\n")[2]) is not None
+
+    def identifiers(self, statement: ast.stmt) -> set[str]:
+        """The names and attributes that it uses. A word in a comment, a string or an import is no use."""
+        if statement not in self._identifiers:
+            nodes = syntax.walk(*syntax.heads(statement))
+            named = (node for node in nodes if isinstance(node, (ast.Name, ast.Attribute)))
+            self._identifiers[statement] = set(map(syntax.last_name, named))
+        return self._identifiers[statement]
 
     def names_in(self, node: ast.AST) -> set[str]:
         if node not in self._names:

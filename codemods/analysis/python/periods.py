@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import ast
+from functools import lru_cache
 
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.state.guards import Guard
@@ -36,6 +37,7 @@ def _is_remainder(node: ast.AST) -> bool:
     return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod)
 
 
+@lru_cache(maxsize=16)  # a training loop is long, and each round runs its tests again
 def _is_tested_twice(loop: ast.AST, period: ast.expr) -> bool:
     remainders = (each for each in syntax.walk(loop) if isinstance(each, ast.BinOp) and _is_remainder(each))
     return sum(ast.dump(each.right) == ast.dump(period) for each in remainders) > 1

@@ -85,17 +85,9 @@ class Guards:
                 b_low = b_high = b
             elif b_top > top:
                 top, a_low, a_high = b_top, a, a
-            # Most nodes have a constant on one side, which needs no further call.
-            low = (
-                b_low
-                if a_low == ALWAYS
-                else a_low and (a_low if b_low == ALWAYS else b_low and self.both(a_low, b_low))
-            )
-            high = (
-                b_high
-                if a_high == ALWAYS
-                else a_high and (a_high if b_high == ALWAYS else b_high and self.both(a_high, b_high))
-            )
+            # Most nodes have a constant, 0 or 1, on one side. Then the product is the conjunction.
+            low = a_low * b_low if a_low <= ALWAYS or b_low <= ALWAYS else self.both(a_low, b_low)
+            high = a_high * b_high if a_high <= ALWAYS or b_high <= ALWAYS else self.both(a_high, b_high)
             if low == high:
                 known = low
             elif low == a_low and high == a_high:
