@@ -18,6 +18,7 @@ _BRANCHING = frozenset(
     for kind in ast.stmt.__subclasses__()
     if {"body", "cases"} & set(kind._fields) and kind not in DEFINITIONS
 )
+_LEAVES = frozenset({ast.Name, ast.Constant})
 _START, _END = attrgetter("lineno", "col_offset"), attrgetter("end_lineno", "end_col_offset")
 METADATA = ("shape", "size", "dtype", "device", "ndim", "dim")
 _SWITCH = re.compile("in_?place", re.IGNORECASE)
@@ -60,7 +61,7 @@ def walk(*roots: ast.AST) -> list[ast.AST]:
     """As `ast.walk` in a third of the time, without the contexts of names."""
     found = list(roots)
     for node in found:
-        for field in node._fields:
+        for field in () if type(node) in _LEAVES else node._fields:
             child = getattr(node, field, None)
             if type(child) is list:
                 found += [each for each in child if isinstance(each, ast.AST)]
