@@ -36,9 +36,8 @@ def test_the_fault_is_real_and_located(case):
     error = run(case.files).error
     assert error is None or re.search("in-?place|second time", error), "it fails for another reason"
     result = rewrite(case.files)
-    assert result.places("error") & case.marked("culprit") or result.places("error", "suspect") & case.marked(
-        "suspect"
-    )
+    errors, named = result.places("error"), result.places("error", "suspect")
+    assert errors & case.marked("culprit") or named & (case.marked("suspect") | case.marked("advice"))
 
 
 @each_case("repair")
@@ -49,7 +48,11 @@ def test_safe_fixes_repair_it(case, options):
 
 @each_case("diagnose")
 def test_unsafe_fixes_repair_it(case):
-    assert why_wrong(case, rewrite(case.files, UNSAFE).files) is None
+    fixed = rewrite(case.files, UNSAFE).files
+    if case.marked("advice"):
+        assert fixed == case.files
+    else:
+        assert why_wrong(case, fixed) is None
 
 
 @each_case("diagnose")

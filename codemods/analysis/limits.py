@@ -48,6 +48,8 @@ CALLER_LEVELS = 6
 OPTIONAL_CALLERS = 4
 """The nearest callers that are run where safety does not need them all."""
 OPTIONAL_CALLER_LEVELS = 2
+SUBCLASS_LEVELS = 4
+"""How many calls above a write a method is tried with the subclasses that fill its gaps."""
 TRAINING_CALLER_LEVELS = 4
 LEAD_LEVELS = 2
 """Through how many files a call is known, by its name, to lead to a backward or a hook."""

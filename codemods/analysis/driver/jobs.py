@@ -61,8 +61,8 @@ def overridable(run: Run, job: Job) -> dict[ast.AST, set[str]]:
     found: dict[ast.AST, set[str]] = {}
     for write in run.writes:
         is_from_a_stub = write.target.storage.origin is Origin.LOST and not write.intended
-        wanted = names if write.is_rewritable else stubs if is_from_a_stub else set()
-        wanted = (set() if job.level else wanted) or names & {write.target.storage.project_method}
+        wanted = names if write.is_rewritable and not job.level else stubs if is_from_a_stub else set()
+        wanted = wanted or names & {write.target.storage.project_method}
         if wanted and write.level and job.is_studied(write.site.module, write.site.node):
             found[write.site.node] = wanted
     return found

@@ -172,7 +172,7 @@ class Survey:
             callers = self._all_callers.of_function(run.root, is_handed_on)
         else:
             callers = jobs.optional_callers(self._program, self._near_callers, run, job, writes, bool(flags))
-        if job.level < 2 and (overridable := jobs.overridable(run, job)):
+        if job.level < limits.SUBCLASS_LEVELS and (overridable := jobs.overridable(run, job)):
             overriding = self._all_callers.overriding(
                 run.root, {name for names in overridable.values() for name in names}
             )

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
+from autograd_fix import facts
 from autograd_fix.analysis.autograd.writes import NO_NAME
 from autograd_fix.analysis.driver.outcome import settled_kind
 from autograd_fix.analysis.fixes import cures, out_of_place
@@ -179,7 +180,7 @@ def can_index(cure: cures.IndexInstead) -> bool:
     """The new code names the tensor and the sizes more than once."""
     node = cure.expression
     if cure.op == "iteration":
-        return syntax.is_repeatable(node)
+        return _is_same_memory_again(node)
     if (
         not isinstance(node, ast.Call)
         or not isinstance(node.func, ast.Attribute)
@@ -187,7 +188,15 @@ def can_index(cure: cures.IndexInstead) -> bool:
     ):
         return False
     parts = [node.func.value, *node.args, *(keyword.value for keyword in node.keywords)]
-    return all(syntax.is_repeatable(part) and not isinstance(part, ast.Starred) for part in parts)
+    return all(_is_same_memory_again(part) and not isinstance(part, ast.Starred) for part in parts)
+
+
+def _is_same_memory_again(node: ast.expr) -> bool:
+    """`x.transpose(0, 1)` may be repeated. `x.reshape(-1)` may not, as each may be a copy of its own."""
+    calls = (each for each in syntax.walk(node) if isinstance(each, ast.Call))
+    methods = (each.func.attr for each in calls if isinstance(each.func, ast.Attribute))
+    views = tuple(name for name in methods if (op := facts.op(f"Tensor.{name}")) and op.aliasing == "view")
+    return syntax.is_repeatable(node, views)
 
 
 def with_shared_no_grad(

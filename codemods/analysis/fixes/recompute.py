@@ -27,6 +27,30 @@ def recompute(record: Backward, spoilt: set[Node], time: int, loop: Loop | None)
     )
 
 
+def in_closure(record: Backward, spoilt: set[Node], step: Spot, loop: Loop) -> Recompute | None:
+    """An optimizer may call its closure several times in one step, so the forward has to be part of it."""
+    frame = next(spot.frame for spot in record.spot.chain() if spot.frame.called_at == step)
+    outside = _in_one_function(record, spoilt, loop.start, loop)
+    closure = frame.function and frame.function.node
+    if outside is None or frame.closure is not loop.spot.frame or not isinstance(closure, ast.FunctionDef):
+        return None
+    made = {name for each in outside.statements for name in _sets(each)}
+    read = {name for each in outside.statements for name in syntax.loaded_names(each)}
+    first = next((each for each in closure.body if made & syntax.loaded_names(each)), None)
+    is_plain = all(
+        isinstance(each, ast.Assign) and not _Replay(frame.module, [], closure).heads(each)
+        for each in outside.statements
+    )
+    # The names become the closure's own, so none may be read first, or be one of its variables already.
+    is_read_first = any(
+        syntax.loaded_names(each) & {name for later in outside.statements[index:] for name in _sets(later)}
+        for index, each in enumerate(outside.statements)
+    )
+    if first is None or not is_plain or is_read_first or (made | read) & syntax.stored_names(closure):
+        return None
+    return Recompute(frame.module, outside.statements, frozenset(), first)
+
+
 def _across_methods(record: Backward, spoilt: set[Node], time: int) -> Recompute | None:
     """A trainer's `self.scores = self.critic(self.fake)` means the same in each of its methods."""
     newer = sorted((node for node in spoilt if node.time > time), key=lambda node: node.time)
@@ -137,7 +161,7 @@ class _Replay:
     def _needed(self, statements: set[ast.stmt]) -> set[ast.stmt] | None:
         found: set[ast.stmt] = set()
         for statement in statements:
-            heads = self._heads(statement)
+            heads = self.heads(statement)
             if not _can_repeat(statement) or not all(
                 isinstance(each, _COPIED_WHOLE) and _can_repeat(each) for each in heads
             ):
@@ -180,7 +204,7 @@ class _Replay:
         later = (each for each in body if syntax.start(each) >= syntax.start(self._before))
         return any(_sets(statement) & syntax.loaded_names(each) for each in later)
 
-    def _heads(self, statement: ast.stmt) -> list[ast.stmt]:
+    def heads(self, statement: ast.stmt) -> list[ast.stmt]:
         """The compound statements that must be copied with it, outermost first."""
         around = [position.statement for position in self._module.around(statement)]
         return [

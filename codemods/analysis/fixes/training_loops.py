@@ -6,7 +6,7 @@ import ast
 
 from autograd_fix.analysis.fixes import cures
 from autograd_fix.analysis.fixes.cures import Cure, Repair
-from autograd_fix.analysis.fixes.recompute import recompute
+from autograd_fix.analysis.fixes.recompute import in_closure, recompute
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.state.faults import StaleGraph
 from autograd_fix.analysis.state.frames import Loop
@@ -29,6 +29,8 @@ def _cure(stale: StaleGraph) -> Cure | None:
         return recompute(stale.backward, stale.nodes, cause.time, None)
     if stale.is_carried or stale.is_constant:
         return _detach(stale, loop)
+    if any(spot.frame.called_at == cause.spot for spot in stale.backward.spot.chain()):
+        return in_closure(stale.backward, stale.nodes, cause.spot, loop)
     return recompute(stale.backward, stale.nodes, loop.start, loop)
 
 

@@ -18,6 +18,7 @@ _BRANCHING = frozenset(
     for kind in ast.stmt.__subclasses__()
     if {"body", "cases"} & set(kind._fields) and kind not in DEFINITIONS
 )
+_PURE = ("len", "size", "dim", "arange", "slice")
 _LEAVES = frozenset({ast.Name, ast.Constant})
 _START, _END = attrgetter("lineno", "col_offset"), attrgetter("end_lineno", "end_col_offset")
 METADATA = ("shape", "size", "dtype", "device", "ndim", "dim")
@@ -175,12 +176,15 @@ def stored_names(node: ast.AST) -> set[str]:
     return {n.id for n in walk(node) if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)}
 
 
-def is_repeatable(node: ast.expr) -> bool:
-    """Whether evaluating it twice, or a little later, gives the same thing and has no effect."""
+def is_repeatable(node: ast.expr, pure: tuple[str, ...] = ()) -> bool:
+    """Whether evaluating it twice, or a little later, gives the same thing and has no effect.
+
+    `pure` names further calls of which that holds.
+    """
     for inner in walk(node):
         if isinstance(inner, (ast.NamedExpr, ast.Await, ast.Yield, ast.YieldFrom)):
             return False
-        if isinstance(inner, ast.Call) and last_name(inner) not in ("len", "size", "dim", "arange", "slice"):
+        if isinstance(inner, ast.Call) and last_name(inner) not in (*_PURE, *pure):
             return False
     return True
 

@@ -31,6 +31,8 @@ from autograd_fix.analysis.state.values import (
     options,
 )
 
+_FUNCTIONS_OF_TORCH = ("torch", "torch.nn.functional")
+"""What a setting picks from these by name is presumably an activation."""
 _CONTAINER_TYPES = ("list", "tuple", "set", "dict")
 
 
@@ -71,7 +73,11 @@ def _get_attribute(m: Machine, arguments: Arguments, at: Located) -> Value:
     if isinstance(owner, Instance):
         classes.build(m, owner)
         return any_item(m, m.sequence(_candidates(m, owner, computed_names.pattern_of(arguments.get(1)))), at)
-    return m.attribute(owner, "#", at) if isinstance(owner, Data) else m.lost()
+    if isinstance(owner, Data):
+        return m.attribute(owner, "#", at)
+    unknown = m.lost()
+    unknown.base.is_activation = isinstance(owner, External) and owner.name in _FUNCTIONS_OF_TORCH
+    return unknown
 
 
 def _candidates(m: Machine, owner: Instance, pattern: str) -> list[Value]:

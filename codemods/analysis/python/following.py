@@ -187,7 +187,7 @@ def _bears_on_training(m: Machine, function: Function | None, arguments: Argumen
         return True
     if is_forward:
         return m.mode.recording and any(each.effects.keeps_a_graph for each in parts)
-    if changes_state and (has_model or has_graph):
+    if (changes_state and (has_model or has_graph)) or (has_graph and function.effects.fills_a_global):
         return True
     # What trains is handed its models, so an argument that it calls may be one.
     called = function.effects.called_variables
