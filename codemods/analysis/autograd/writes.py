@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from autograd_fix import facts
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.autograd.op_binding import is_integral
 from autograd_fix.analysis.index.syntax import Located
@@ -20,7 +21,6 @@ EXPANDED = "the tensor is expanded, so one write reaches many elements"
 UNRESOLVED = "it comes from a method of the project that could not be identified"
 MAY_FAIL = "a handler may expect the write to fail"
 NO_NAME = "the target cannot be assigned to here"
-_PERMUTING = ("t_", "transpose_", "swapdims_", "swapaxes_")
 _WIDE = ("float32", "float64")
 
 
@@ -72,7 +72,7 @@ def _overwrite(m: Machine, data: Data, described: Write) -> Value:
     after = data.twin()
     after.born, after.produced_by, after.attributes = write.time, write, None
     after.from_grad |= write.is_update
-    if write.op in _PERMUTING:
+    if write.reshapes and (op := facts.op(f"Tensor.{write.op}")) and op.layout == "permutes":
         after.layout, after.may_be_permuted = Layout.PERMUTED, True
     if write.node is not None:
         after.node, after.grad = write.node, max(write.node.level, data.level)

@@ -16,8 +16,11 @@ from autograd_fix.analysis.index.program import Program
 from autograd_fix.analysis.index.source_files import Definition, Module, Unit
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python import decorators
+from autograd_fix.analysis.state.machine import Context
+from autograd_fix.analysis.state.values import Class
 
 _CALLED_ON_THE_OBJECT = ("forward", "__call__", "__init__")
+_COMPUTED_ATTRIBUTE = re.compile(r"""getattr\(\s*self,\s*(?!["']\w+["']\s*[,)])""")
 _CALLED = re.compile(r"\b(\w+)\(")
 _LOOKS_INSIDE = r"(?:named_)?(?:children|modules)\(|register_forward_|get_submodule\(|_modules"
 
@@ -42,7 +45,8 @@ class CallerIndex:
     def __init__(self, program: Program, nearest_only: bool = False) -> None:
         """With `nearest_only`, a name that is used in many files is looked for in a few."""
         self._program = program
-        self._search = MentionIndex(program, nearest_only).search
+        self._mentions = MentionIndex(program, nearest_only)
+        self._search = self._mentions.search
 
     def of_function(self, root: Root, is_about_object: bool) -> Callers:
         """`is_about_object`: how a method's object is built matters too, and not only who calls it."""
@@ -70,6 +74,27 @@ class CallerIndex:
         ):
             self._add_users(found, root, cls)
             found.too_many |= name in _CALLED_ON_THE_OBJECT and self._is_only_registered(cls)
+        return found
+
+    def by_dispatch(self, root: Root) -> Callers:
+        """Code that may call a method without knowing its class: on an object, or by a computed name."""
+        unit, found = root.unit, Callers()
+        name = unit.function.name if unit.function and unit.classes else "__init__"
+        if name in _CALLED_ON_THE_OBJECT or root.subclass:
+            return found
+        cls = Unit(unit.module, None, unit.classes)
+        calls = self._mentions.anywhere(unit.module, f".{name}")
+        self._add(found, calls and [each for each in calls if _may_be_method_of(each, cls, name)], unit)
+        for _, around in unit.module.matches(_COMPUTED_ATTRIBUTE):
+            user = unit.module.unit_at(around[-1].statement.lineno)
+            if user.classes == unit.classes and user != unit:
+                found.roots[Root(user)] = None
+        for mention in self._search(cls.module, cls.name, cls.name) or ():
+            subclass, module = mention.statement, mention.unit.module
+            is_mixed = isinstance(subclass, ast.ClassDef) and len(subclass.bases) > 1
+            if isinstance(subclass, ast.ClassDef) and is_mixed and _bases_up_to(module, subclass, cls.name):
+                found.roots[Root(unit, Unit(module, None, (subclass,)))] = None
+        found.focus.add(unit)
         return found
 
     def _is_only_registered(self, cls: Unit) -> bool:
@@ -161,6 +186,27 @@ class CallerIndex:
         for mention in mentions or ():
             if mention.unit != callee and not isinstance(mention.statement, ast.ClassDef):
                 found.roots[Root(mention.unit)] = None
+
+
+def callers_in_bases(context: Context, root: Root) -> Callers:
+    """The inherited methods that call this one on `self`. Their files need not know its class."""
+    unit, found = root.unit, Callers()
+    if unit.function is None or not unit.classes or unit.function.name == "__init__":
+        return found
+    subclass = root.subclass or Unit(unit.module, None, unit.classes)
+    cls = context.definitions.get(subclass.classes[-1])
+    overridden: set[str] = set()
+    for each in cls.lineage or () if isinstance(cls, Class) else ():
+        for name, method in each.definitions.items():
+            if not isinstance(method, Definition) or name in overridden:
+                continue
+            used = each.module.own_attributes(method)
+            if each is not cls and method is not unit.function and unit.function.name in used:
+                found.roots[Root(each.module.unit_at(method.lineno), subclass)] = None
+                found.focus.add(unit)
+            if "super" not in used:
+                overridden.add(name)
+    return found
 
 
 def _has_another_name(method: Unit) -> bool:

@@ -213,11 +213,18 @@ def _at_any_time(m: Machine, cls: Class, name: str, value: Value) -> Value:
         return value
     if not classes.is_assigned_later(m, cls, name):
         return names.as_setting(value)
-    if value is not NONE:
+    if value is not NONE and not _becomes_a_tensor(m, cls, name):
         return Scalar()
     data = m.fresh(origin=Origin.STATE)
     data.in_module = data.storage.is_reassigned = True
     return data
+
+
+def _becomes_a_tensor(m: Machine, cls: Class, name: str) -> bool:
+    """As a neuron's potential does, which starts as `0.0` and then holds what `forward` has computed."""
+    forward = lineage.method(m, cls, "forward")
+    methods = lineage.with_helpers(m, cls, forward) if forward else ()
+    return any(name in each.effects.graph_attributes for each in methods)
 
 
 def _enter(m: Machine, function: Function, receiver: Value | None) -> Value:

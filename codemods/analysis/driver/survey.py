@@ -13,7 +13,7 @@ from pathlib import Path
 
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.driver import candidates, jobs, runs
-from autograd_fix.analysis.driver.callers import CallerIndex, Callers
+from autograd_fix.analysis.driver.callers import CallerIndex, Callers, callers_in_bases
 from autograd_fix.analysis.driver.entries import Entries, Entry
 from autograd_fix.analysis.driver.jobs import Job
 from autograd_fix.analysis.driver.roots import Root
@@ -172,6 +172,10 @@ class Survey:
             callers = self._all_callers.of_function(run.root, is_handed_on)
         else:
             callers = jobs.optional_callers(self._program, self._near_callers, run, job, writes, bool(flags))
+        if faults or needing or any(write.reaches_caller for write in writes):
+            callers |= callers_in_bases(self.context, run.root)
+        if needing and not is_unreached:
+            callers |= self._all_callers.by_dispatch(run.root)
         if job.level < limits.SUBCLASS_LEVELS and (overridable := jobs.overridable(run, job)):
             overriding = self._all_callers.overriding(
                 run.root, {name for names in overridable.values() for name in names}

@@ -36,20 +36,26 @@ class Effects:
     def keeps_a_graph(self) -> bool:
         """Whether it leaves on its object what it computed from its first input or with a layer, or writes
         there."""
-        if not self.changes_own_state:
-            return False
-        inputs = {parameter.arg for parameter in self._function.args.args[1:2]}
-        for statement in self._statements:
+        return bool(self._keeping)
+
+    @cached_property
+    def graph_attributes(self) -> set[str]:
+        """The attributes that it assigns such a result to."""
+        assignments = (each for each in self._keeping if isinstance(each, (ast.Assign, ast.AugAssign)))
+        return {_own_attribute(target) for each in assignments for target in syntax.targets(each)}
+
+    @cached_property
+    def _keeping(self) -> list[ast.stmt]:
+        found, inputs = [], {parameter.arg for parameter in self._function.args.args[1:2]}
+        for statement in self._statements if self.changes_own_state else ():
             value = getattr(statement, "value", None)
             is_write = isinstance(statement, ast.Expr) and self._module.outline.has(statement, Mark.WRITE)
-            if is_write and self._changes_self(statement):
-                return True
-            if value is not None and _has_graph(value, inputs):
-                if self._changes_self(statement):
-                    return True
-                if isinstance(statement, (ast.Assign, ast.AugAssign)):
-                    inputs |= {syntax.root_name(target) or "" for target in syntax.targets(statement)}
-        return False
+            has_graph = value is not None and _has_graph(value, inputs)
+            if (is_write or has_graph) and self._changes_self(statement):
+                found.append(statement)
+            elif has_graph and isinstance(statement, (ast.Assign, ast.AugAssign)):
+                inputs |= {syntax.root_name(target) or "" for target in syntax.targets(statement)}
+        return found
 
     @cached_property
     def builds_a_graph(self) -> bool:

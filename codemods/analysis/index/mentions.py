@@ -62,6 +62,23 @@ class MentionIndex:
                     self._mentions[key] = None
         return self._mentions[key]
 
+    def anywhere(self, module: Module, method: str) -> list[Mention] | None:
+        """The calls of `.method` in any file, whatever it imports. None if they are in too many."""
+        paths = sorted(self._program.files_with(f"{method}("))
+        if len(paths) > limits.CALLERS:
+            return None
+        others = filter(None, map(self._program.context, paths))
+        found = (each for other in others for each in _mentions(other, method, module))
+        return [each for each in found if not self._is_of_a_library(each, method.lstrip("."))]
+
+    def _is_of_a_library(self, mention: Mention, method: str) -> bool:
+        """As `F.normalize(x)`, which is no object's `normalize`."""
+        module, locate = mention.unit.module, self._program.imports.locate
+        calls = (each for each in syntax.calls_in(mention.statement) if syntax.last_name(each) == method)
+        owners = [(syntax.dotted(each.func) or "").partition(".")[0] for each in calls]
+        sources = [module.sources_of(owner, mention.unit) for owner in owners]
+        return all(each and not any(locate(module.path, *source) for source in each) for each in sources)
+
 
 def _mentions(module: Module, name: str, source: Module) -> Iterator[Mention]:
     is_shadowed = module is not source and any(

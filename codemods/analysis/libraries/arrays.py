@@ -24,7 +24,9 @@ _ARRAY_VIEWS = re.compile(
 def _array(m: Machine, name: str, arguments: Arguments, at: Located) -> Value:
     given = read_all(m, arguments.everything(), at)
     if given and _ARRAY_VIEWS.match(name.rpartition(".")[2]):
-        return views.detached(views.loose(m, given[0][1], Kind.ARRAY))
-    array = m.fresh(Kind.ARRAY, Grad.NO)
-    array.dtype = "float32" if isinstance(at, ast.Call) and syntax.mentions(at, "float32") else "float64"
+        array = views.detached(views.loose(m, given[0][1], Kind.ARRAY))
+    else:
+        array = m.fresh(Kind.ARRAY, Grad.NO)
+    is_single = isinstance(at, ast.Call) and syntax.mentions(at, "float32")
+    array.dtype = "float32" if is_single else array.dtype or "float64"
     return array

@@ -72,12 +72,20 @@ def _get_attribute(m: Machine, arguments: Arguments, at: Located) -> Value:
         return Scalar() if is_plain and isinstance(found, Data) and found.kind is Kind.UNKNOWN else found
     if isinstance(owner, Instance):
         classes.build(m, owner)
-        return any_item(m, m.sequence(_candidates(m, owner, computed_names.pattern_of(arguments.get(1)))), at)
+        pattern = computed_names.pattern_of(arguments.get(1))
+        fitting = [*_watched_methods(m, owner, pattern, at), *_candidates(m, owner, pattern)]
+        return any_item(m, m.sequence(fitting), at)
     if isinstance(owner, Data):
         return m.attribute(owner, "#", at)
     unknown = m.lost()
     unknown.base.is_activation = isinstance(owner, External) and owner.name in _FUNCTIONS_OF_TORCH
     return unknown
+
+
+def _watched_methods(m: Machine, owner: Instance, pattern: str, at: Located) -> list[Value]:
+    methods = lineage.methods(m, owner.cls) if owner.cls else ()
+    names = (getattr(each.node, "name", "") for each in methods if each.watched)
+    return [m.attribute(owner, name, at) for name in names if computed_names.may_be(name, pattern)]
 
 
 def _candidates(m: Machine, owner: Instance, pattern: str) -> list[Value]:

@@ -34,6 +34,8 @@ def urgency(m: Machine, function: Function | None, arguments: Arguments, key: in
         return Urgency.WANTED
     if function is not None and _freezes_a_part(m, function, arguments):
         return Urgency.WANTED
+    if function is not None and _sets_up_a_candidate(m, arguments):
+        return Urgency.WANTED
     if function is not None and _uses_written_state(m, function, arguments):
         return Urgency.WANTED
     if m.plan.trains and (_runs_a_model(m, arguments) or _bears_on_training(m, function, arguments)):
@@ -68,6 +70,14 @@ def _freezes_a_part(m: Machine, function: Function, arguments: Arguments) -> boo
     """In a constructor, a call that is made for its effect on which weights need gradient."""
     is_for_effect = m.mode.constructing and isinstance(m.frame.statement, ast.Expr)
     return is_for_effect and function.effects.sets_requires_grad and _is_given_a_module(arguments)
+
+
+def _sets_up_a_candidate(m: Machine, arguments: Arguments) -> bool:
+    """A constructor's call to its own method, in a class that is only tried. No later round asks for it."""
+    frame = m.frame
+    if not (m.mode.guessing and frame.function and frame.function.effects.is_constructor):
+        return False
+    return isinstance(frame.statement, ast.Expr) and arguments.get(0) is frame.first_argument
 
 
 def _uses_written_state(m: Machine, function: Function, arguments: Arguments) -> bool:
