@@ -12,6 +12,7 @@ from autograd_fix.analysis.driver import candidates, outcome
 from autograd_fix.analysis.driver.callers import CallerIndex, Callers
 from autograd_fix.analysis.driver.outcome import PROMISED
 from autograd_fix.analysis.driver.runs import Run
+from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.index.program import Program
 from autograd_fix.analysis.index.source_files import Definition, Module, Unit
@@ -170,9 +171,16 @@ def _may_record(unit: Unit) -> bool:
 
 def _may_save_before(callee: Unit, caller: Unit) -> bool:
     """Whether the caller keeps a result by the time of its last call, for a write of state to spoil."""
-    if callee.function is None or caller.function is None:
+    method = callee.function
+    if method is None or caller.function is None or not _is_called_by_name(method):
         return True
-    return caller.module.effects(caller.function).computes_before(callee.function.name)
+    keeps_a_graph = bool(callee.module.effects(method).graph_attributes)
+    return caller.module.effects(caller.function).computes_before(method.name, keeps_a_graph)
+
+
+def _is_called_by_name(method: Definition) -> bool:
+    is_property = any(name.endswith("property") for name in syntax.decorators(method))
+    return not (method.name.startswith(("__", "forward")) or is_property)
 
 
 def _builds_layers(unit: Unit) -> bool:

@@ -160,25 +160,17 @@ class Effects:
         filled &= self._module.bindings.keys() - own
         return bool(filled and filled - syntax.stored_names(self._function))
 
-    def computes_before(self, method: str) -> bool:
-        """Whether it may have kept a result when it calls that method. True if it spells out no such call."""
+    def computes_before(self, method: str, keeps_a_graph: bool) -> bool:
+        """Whether it may have kept a result when it calls that method, which may keep one itself."""
         calls = [each for each in self._statements if method in map(syntax.last_name, syntax.calls_in(each))]
         if not calls:
-            return True
+            return False
         around = (each for each in self._statements if isinstance(each, syntax.LOOPS))
-        last = max(syntax.end(each) for each in (calls[-1], *around) if syntax.contains(each, calls[-1]))
+        loops = [each for each in around if syntax.contains(each, calls[-1])]
+        last = max(map(syntax.end, (calls[-1], *loops)))
         earlier = (each for each in self._statements if syntax.start(each) < last)
-        return len(calls) > 1 or any(self._keeps_a_result(each, method) for each in earlier)
-
-    def _keeps_a_result(self, statement: ast.stmt, method: str) -> bool:
-        value = getattr(statement, "value", None)
-        if not isinstance(statement, ast.Expr):
-            return value is not None and any(isinstance(n, (ast.Call, ast.BinOp)) for n in syntax.walk(value))
-        name = syntax.last_name(statement.value)
-        is_initialiser = name == "apply" or (
-            name.endswith("_") and syntax.root_name(statement.value) != "self"
-        )
-        return isinstance(value, ast.Call) and name != method and not is_initialiser
+        is_repeated = len(calls) > 1 or bool(loops)
+        return (is_repeated and keeps_a_graph) or any(_keeps_a_result(each, method) for each in earlier)
 
     @cached_property
     def _calls(self) -> list[tuple[str, str]]:
@@ -196,6 +188,20 @@ class Effects:
             return False
         is_setting = isinstance(statement.value, ast.Constant) and statement.value.value is not None
         return not is_setting and any(syntax.root_name(each) == "self" for each in syntax.targets(statement))
+
+
+def _keeps_a_result(statement: ast.stmt, other_than: str) -> bool:
+    """It stores or returns what it computes, or hands work to an object, other than to set weights."""
+    value = getattr(statement, "value", None)
+    if not isinstance(statement, ast.Expr):
+        return value is not None and any(isinstance(n, (ast.Call, ast.BinOp)) for n in syntax.walk(value))
+    if not isinstance(value, ast.Call) or not isinstance(value.func, ast.Attribute):
+        return False
+    name = value.func.attr
+    if name.endswith("_"):
+        is_given_numbers = all(isinstance(each, (ast.Constant, ast.UnaryOp)) for each in value.args)
+        return not is_given_numbers and syntax.last_name(value.func.value) not in ("init", "data")
+    return name not in (other_than, "apply")
 
 
 def _own_attribute(node: ast.expr) -> str:

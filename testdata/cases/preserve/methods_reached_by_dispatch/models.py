@@ -1,0 +1,5 @@
+from parts import Lifted, Shifting
+
+
+class Net(Shifting, Lifted):
+    pass
