@@ -15,8 +15,9 @@ from autograd_fix.analysis.index.source_files import Definition, Unit
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.libraries import torch_parameters
 from autograd_fix.analysis.python import classes, functions, lineage, names, registry
+from autograd_fix.analysis.state.attribute_uses import AttributeUses
 from autograd_fix.analysis.state.faults import Doubt
-from autograd_fix.analysis.state.guards import ALWAYS
+from autograd_fix.analysis.state.guards import ALWAYS, Unknown
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import inside, make_state
 from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
@@ -111,6 +112,7 @@ def _run_method(m: Machine, cls: Class, function: Function, found: Exposure) -> 
         return
     instance = _construct(m, cls, function)
     if name != "__init__":
+        instance.uses = AttributeUses(m.guards) if m.plan.trains else None
         result = registry.behaviour(cls.native).call_as_framework(
             m, instance, function, partial(_enter, m, function, instance)
         )
@@ -126,7 +128,10 @@ def _run_method(m: Machine, cls: Class, function: Function, found: Exposure) -> 
 
 def _train_again(m: Machine, step: Function, trainer: Instance) -> None:
     """A training step is presumably called in a loop, where the object may carry a graph along."""
-    if all(each.is_in_a_loop for each in m.tape.backwards) or not _holds_a_graph(m, trainer):
+    uses, trainer.uses = trainer.uses, None
+    carried = [value for name, value in trainer.attributes.items() if uses and uses.may_be_carried(name)]
+    carried += filter(None, [trainer.children])
+    if all(each.is_in_a_loop for each in m.tape.backwards) or not _holds_a_graph(m, *carried):
         return
     faults, writes = m.events.faults, len(m.tape.writes)
     known, count = {fault.spot.node for fault in faults}, len(faults)
@@ -169,7 +174,8 @@ def _call_again(m: Machine, forward: Function, instance: Instance) -> None:
 
 def _holds_a_graph(m: Machine, *values: Value) -> bool:
     held = inside(m, values, with_state=True)
-    return any(isinstance(each, Data) and any(node.leaf is None for node in each.nodes) for _, each in held)
+    tensors = (each for _, each in held if isinstance(each, Data) and each.weights is None)  # and no models
+    return any(node.leaf is None for each in tensors for node in each.nodes)
 
 
 def _construct(m: Machine, cls: Class, method: Function) -> Instance:
@@ -192,7 +198,7 @@ def _construct(m: Machine, cls: Class, method: Function) -> Instance:
     if m.plan.trains and not m.plan.follows_hooks:
         m.budget.renew_calls()
     for name, value in instance.attributes.items():
-        instance.attributes[name] = m.each(value, partial(_at_any_time, m, cls, name))
+        instance.attributes[name] = m.each(value, partial(_at_any_time, m, cls, method, name))
     return instance
 
 
@@ -204,7 +210,7 @@ def _needs_constructor(m: Machine, cls: Class, method: Function) -> bool:
     return is_main or m.plan.trains or bool(m.plan.duck_typed) or cls.watched or not method.watched
 
 
-def _at_any_time(m: Machine, cls: Class, name: str, value: Value) -> Value:
+def _at_any_time(m: Machine, cls: Class, method: Function, name: str, value: Value) -> Value:
     """What an attribute may hold when a method is called, given what `__init__` left there."""
     if isinstance(value, (Items, Table)) and not value.entries:
         value.rest = rest = m.fresh(origin=Origin.STATE)
@@ -213,18 +219,20 @@ def _at_any_time(m: Machine, cls: Class, name: str, value: Value) -> Value:
         return value
     if not classes.is_assigned_later(m, cls, name):
         return names.as_setting(value)
-    if value is not NONE and not _becomes_a_tensor(m, cls, name):
+    if value is not NONE and not _becomes_a_tensor(m, cls, method, name):
         return Scalar()
     data = m.fresh(origin=Origin.STATE)
     data.in_module = data.storage.is_reassigned = True
-    return data
+    if value is NONE:
+        return data
+    return m.join(zip(m.guards.one_of(2, Unknown.SETTING), (data, Scalar()), strict=True))
 
 
-def _becomes_a_tensor(m: Machine, cls: Class, name: str) -> bool:
-    """As a neuron's potential does, which starts as `0.0` and then holds what `forward` has computed."""
+def _becomes_a_tensor(m: Machine, cls: Class, method: Function, name: str) -> bool:
+    """As a neuron's potential does, which starts as `0.0`. A run of `forward` sees that for itself."""
     forward = lineage.method(m, cls, "forward")
-    methods = lineage.with_helpers(m, cls, forward) if forward else ()
-    return any(name in each.effects.graph_attributes for each in methods)
+    helpers = lineage.with_helpers(m, cls, forward) if forward and forward is not method else ()
+    return any(name in each.effects.graph_attributes for each in helpers)
 
 
 def _enter(m: Machine, function: Function, receiver: Value | None) -> Value:

@@ -44,7 +44,7 @@ def choose(
         if is_saved_before and (hoisted := out_of_place.before_loop(verdict, write)):
             return Repair(hoisted, "clone the tensor once, before the loop", rebinds=True)
     target = write.expression
-    saved = (save.expression for save in fault.saves if save.expression is not None)
+    saved = (save.expression for save in fault.saves if save.expression and _may_be_a_number(save))
     if (
         Kind.NUMBER in verdict.kinds
         and target
@@ -52,6 +52,15 @@ def choose(
     ):
         return None  # it starts as a number, which has no `clone`
     return protect(fault.saves, write, is_safe)
+
+
+def _may_be_a_number(save: Save) -> bool:
+    """Not where torch takes only a tensor, as in `torch.sin(x)` or `x.sin()`."""
+    call = save.node.spot.node
+    if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Attribute):
+        return True
+    is_only_operand = call.args == [save.expression] and syntax.root_name(call) in ("torch", "F")
+    return not is_only_operand and call.func.value is not save.expression
 
 
 def protect(saves: list[Save], write: Write, is_safe: IsSafe) -> Repair | None:

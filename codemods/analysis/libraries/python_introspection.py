@@ -72,6 +72,8 @@ def _get_attribute(m: Machine, arguments: Arguments, at: Located) -> Value:
         return Scalar() if is_plain and isinstance(found, Data) and found.kind is Kind.UNKNOWN else found
     if isinstance(owner, Instance):
         classes.build(m, owner)
+        if owner.uses is not None:
+            owner.uses.note_read_of_any()
         pattern = computed_names.pattern_of(arguments.get(1))
         fitting = [*_watched_methods(m, owner, pattern, at), *_candidates(m, owner, pattern)]
         return any_item(m, m.sequence(fitting), at)

@@ -133,6 +133,8 @@ def set_attribute(m: Machine, owner: Value, node: ast.Attribute, value: Value) -
             if option.cls is not None and classes.intercepts(m, option.cls, node.attr):
                 escape(m, [value], node)
             registry.behaviour(option.native).note_attribute(m, option, node.attr, value)
+            if option.uses is not None:
+                option.uses.note_store(node.attr, m.path)
             option.put(node.attr, m.overlay(option.attributes.get(node.attr), value, option.born))
         elif isinstance(option, Data):
             objects.set_attribute(m, option, node.attr, value, node)

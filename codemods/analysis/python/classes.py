@@ -155,6 +155,8 @@ def attribute(m: Machine, instance: Instance, name: str, at: Located) -> Value:
             build(m, instance)
         else:
             return m.remembered((instance, name), partial(_out_of_sight, m, instance, name))
+    if instance.uses is not None:
+        instance.uses.note_reads((name,), m.path)
     value = instance.attributes.get(name)
     if value is not None:
         return m.narrow(value)

@@ -157,7 +157,10 @@ def parts_used(m: Machine, method: Function, receiver: Value | None) -> list[Val
     helpers = list(lineage.with_helpers(m, receiver.cls, method))
     used = {name for each in helpers for name in each.module.own_attributes(each.node)}
     is_wrapped = any(not decorators.PLAIN.issuperset(syntax.decorators(each.node)) for each in helpers)
-    if is_wrapped or used & {"", "__dict__"}:
+    is_whole = is_wrapped or used & {"", "__dict__"}
+    if receiver.uses is not None:
+        receiver.uses.note_read_of_any() if is_whole else receiver.uses.note_reads(used, m.path)
+    if is_whole:
         return None
     return [value for name, value in receiver.attributes.items() if name in used]
 

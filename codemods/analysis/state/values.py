@@ -14,6 +14,7 @@ from autograd_fix.facts import Variant
 
 if TYPE_CHECKING:
     from autograd_fix.analysis.index.source_files import FunctionNode, Module
+    from autograd_fix.analysis.state.attribute_uses import AttributeUses
     from autograd_fix.analysis.state.frames import Frame, Spot
     from autograd_fix.analysis.state.tensors import Data, Grad
 
@@ -261,6 +262,8 @@ class Instance(Holder):
     """Set when its parameters are frozen or thawed, which holds for those that are yet to be built too."""
     is_root = False
     """Made up to run a method, so that its real class may be a subclass."""
+    uses: AttributeUses | None = None
+    """For a trainer whose step is being run."""
 
     def __init__(self, born: Guard, cls: Class | None, native: str | None) -> None:
         super().__init__(born)

@@ -26,10 +26,10 @@ class Named(nn.Module):
         super().__init__()
         self.kind, self.linear = kind, nn.Linear(2, 2)
 
-    def apply_offset(self, hidden):
+    def offset(self, hidden):
         hidden += torch.ones(2)  # leave
         return hidden
 
     def forward(self, x):
         hidden = self.linear(x)
-        return getattr(self, f"apply_{self.kind}")(hidden) + hidden
+        return getattr(self, self.kind)(hidden) + hidden
