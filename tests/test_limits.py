@@ -161,3 +161,42 @@ def test_a_name_in_a_comment_is_no_caller():
     halve = "def halve(x):\n    x /= 2\n    return torch.relu(x)\n\n\n"
     others = "".join(f"def other_{n}(x):\n    return x + {n}  # halve(x) first\n\n\n" for n in range(40))
     assert "x = x / 2" in rewrite({"model.py": HEAD + halve + others}).files["model.py"]
+
+
+def test_a_method_is_judged_alone_when_the_budget_hides_what_its_layer_saves():
+    model = (
+        f"{COSTLY}class Block(nn.Module):\n"
+        "    def forward(self, x):\n"
+        "        return costly(costly(x)) * x\n\n\n"
+        "class Net(nn.Module):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.linear, self.block = nn.Linear(2, 2), Block()\n\n"
+        "    def forward(self, x):\n"
+        "        skip = self.linear(x)\n"
+        "        y = self.block(skip)\n"
+        "        skip += 1\n"
+        "        return y + skip\n"
+    )
+    line = (HEAD + model).splitlines().index("        skip += 1") + 1
+    assert rewrite({"model.py": HEAD + model}).places("error", "suspect") == {("model.py", line)}
+
+
+def test_an_attribute_that_the_constructor_has_settled_carries_no_graph():
+    tests = "".join(
+        f"        if hasattr(self, 'part_{n}'):\n            self.kept_{n} = self.net(x)\n" for n in range(8)
+    )
+    uses = "".join(
+        f"        if hasattr(self, 'part_{n}'):\n            loss = loss + self.kept_{n}.sum()\n"
+        for n in range(8)
+    )
+    parts = "".join(
+        f"        if options.part_{n}:\n            self.part_{n} = nn.L1Loss()\n" for n in range(8)
+    )
+    trainer = (
+        "class Trainer:\n"
+        "    def __init__(self, options):\n"
+        f"        self.net = nn.Linear(2, 2)\n{parts}\n"
+        f"    def step(self, x):\n{tests}        loss = self.net(x).sum()\n{uses}        loss.backward()\n"
+    )
+    assert not rewrite({"model.py": HEAD + trainer}).findings

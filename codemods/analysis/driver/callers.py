@@ -21,6 +21,8 @@ from autograd_fix.analysis.state.values import Class
 
 _CALLED_ON_THE_OBJECT = ("forward", "__call__", "__init__")
 _COMPUTED_ATTRIBUTE = re.compile(r"""getattr\(\s*self,\s*(?!["']\w+["']\s*[,)])""")
+_LOOKUPS = ("getattr({},", "{}.__dict__[")
+_EVAL = re.compile(r"eval(?<![\w.]eval)\([^)]")
 _CALLED = re.compile(r"\b(\w+)\(")
 _LOOKS_INSIDE = r"(?:named_)?(?:children|modules)\(|register_forward_|get_submodule\(|_modules"
 
@@ -58,7 +60,9 @@ class CallerIndex:
         if not unit.classes:
             self._add(found, self._search(unit.module, name, name), unit)
             # With no caller by name, a decorator has presumably put it in a table.
-            found.too_many |= not found.roots and _is_registered(unit.function)
+            found.too_many |= not found.roots and (
+                _is_registered(unit.function) or self._may_be_looked_up(unit.module)
+            )
             return found
         cls = root.subclass or Unit(unit.module, None, unit.classes)
         calls = self._search(cls.module, cls.classes[-1].name, f".{name}") if name != "__init__" else []
@@ -101,8 +105,16 @@ class CallerIndex:
         """Nothing names the class, so it is presumably found in a table or through its base."""
         node = cls.classes[-1]
         is_listed = _is_registered(node) or self._may_be_listed_by_a_base(node)
+        is_listed = is_listed or self._may_be_looked_up(cls.module)
         mentions = self._search(cls.module, node.name, node.name) if is_listed else None
         return mentions is not None and all(each.unit.classes == cls.classes for each in mentions)
+
+    def _may_be_looked_up(self, module: Module) -> bool:
+        """Whether code takes a member of this file by a computed name, as `models.__dict__[name]` does."""
+        program, path = self._program, module.path
+        tokens = [form.format(each) for each in (path.stem, path.parent.name) for form in _LOOKUPS]
+        texts = map(program.text, (path, *program.imports.importers(path, "*")))
+        return any(any(token in text for token in tokens) or _EVAL.search(text) for text in texts)
 
     def _may_be_listed_by_a_base(self, cls: ast.ClassDef) -> bool:
         bases = (
@@ -201,7 +213,14 @@ def callers_in_bases(context: Context, root: Root) -> Callers:
             if not isinstance(method, Definition) or name in overridden:
                 continue
             used = each.module.own_attributes(method)
-            if each is not cls and method is not unit.function and unit.function.name in used:
+            calls_itself = unit.function.name in _CALLED_ON_THE_OBJECT and "self(" in each.module.text_of(
+                method
+            )
+            if (
+                each is not cls
+                and method is not unit.function
+                and (unit.function.name in used or calls_itself)
+            ):
                 found.roots[Root(each.module.unit_at(method.lineno), subclass)] = None
                 found.focus.add(unit)
             if "super" not in used:

@@ -161,9 +161,9 @@ def _has_lost_a_write(m: Machine, run: Run) -> bool:
     )
 
 
-def _is_method_alone(stopped: Run, plan: Plan) -> bool:
+def _is_method_alone(cut_short: Run, plan: Plan) -> bool:
     """Whether the run was for this very method, and has built its object."""
-    unit = stopped.root.unit
+    unit = cut_short.root.unit
     if (
         plan.trains
         or not unit.classes
@@ -172,11 +172,11 @@ def _is_method_alone(stopped: Run, plan: Plan) -> bool:
     ):
         return False
     return unit.function.name != "__init__" and any(
-        getattr(each, "name", "") == "__init__" for each in stopped.called
+        getattr(each, "name", "") == "__init__" for each in cut_short.called
     )
 
 
-def _add_faults_without_parts(context: Context, stopped: Run, plan: Plan, focus: frozenset[Unit]) -> int:
+def _add_faults_without_parts(context: Context, cut_short: Run, plan: Plan, focus: frozenset[Unit]) -> int:
     """A method whose object is too large to follow is still judged on its own statements.
 
     Returns the work.
@@ -186,9 +186,9 @@ def _add_faults_without_parts(context: Context, stopped: Run, plan: Plan, focus:
         demanded=set(),
         skips_constructor=True,
     )
-    m = Interpreter(context, bare, stopped.root.unit.module)
-    found, proved = _run_once(m, stopped.root, focus), {fault.spot.node for fault in stopped.faults}
-    stopped.faults = stopped.faults + [each for each in found.faults if each.spot.node not in proved]
+    m = Interpreter(context, bare, cut_short.root.unit.module)
+    found, proved = _run_once(m, cut_short.root, focus), {fault.spot.node for fault in cut_short.faults}
+    cut_short.faults = cut_short.faults + [each for each in found.faults if each.spot.node not in proved]
     return m.budget.spent
 
 

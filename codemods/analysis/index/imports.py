@@ -14,6 +14,8 @@ _IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|(?:[^\n\\#;]|\\\n)*)")
 _IMPORT_HEAD = re.compile(r"(?:^|[;:])[ \t]*(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?$")
 _IMPORTED_NAME = re.compile(r"([\w.*]+)(?:\s+as\s+\w+)?")
 _COMMENT = re.compile("#.*")
+_STAR = "import *"
+"""As a name that is taken: all of them, as the importer's own."""
 
 
 Import = tuple[int, str, tuple[str, ...]]
@@ -145,9 +147,19 @@ class ImportGraph:
             self._sources[path] = direct, packages & self._entries
         direct, packages = self._sources[path]
         found = set(direct)
-        for takers in map(self._takers, packages if name else ()):
+        # Any file that takes the name, or all names, hands it on to its own importers.
+        sources = [*packages, *takers.get(name, ()), *self._star_importers(path)] if name else []
+        seen = {path, *sources}
+        for source in sources:
+            takers = self._takers(source)
             found.update(takers.get(name, ()), takers.get("*", ()))
+            new = {*takers.get(name, ()), *self._star_importers(source)} - seen
+            seen |= new
+            sources += new
         return sorted(found - {path}, key=str)
+
+    def _star_importers(self, path: Path) -> set[Path]:
+        return self._takers(path).get(_STAR, set())
 
     def _takers(self, path: Path) -> dict[str, set[Path]]:
         """The files that import from this one, by the name that they take. "*" is the whole module."""
@@ -168,6 +180,8 @@ class ImportGraph:
                 )
                 for name in names if target == path else ("*",) if is_whole else ():
                     found.setdefault(name, set()).add(each)
+                if target == path and names == ("*",) and _STAR in self._text(each):
+                    found.setdefault(_STAR, set()).add(each)
         return self._taken[path]
 
 

@@ -20,6 +20,12 @@ class Mention:
     statement: ast.stmt
     before: str
     """The text just before the name."""
+    is_class_attribute: bool = False
+
+    @property
+    def is_out_of_reach(self) -> bool:
+        """What is looked up by a string, or given another name in a class, may be called from anywhere."""
+        return self.is_class_attribute or self.before.endswith(('"', "'"))
 
 
 class MentionIndex:
@@ -57,8 +63,7 @@ class MentionIndex:
                     if alias != name
                 ]
                 found += [each for mentions in renamed for each in mentions or () if each not in found]
-                # What is looked up by a string may be called from anywhere.
-                if None in renamed or any(each.before.endswith(('"', "'")) for each in found):
+                if None in renamed or any(each.is_out_of_reach for each in found):
                     self._mentions[key] = None
         return self._mentions[key]
 
@@ -111,6 +116,8 @@ def _mentions(module: Module, name: str, source: Module) -> Iterator[Mention]:
                 continue
             if unit.function is not None or not is_class_body:
                 yield Mention(unit, statement, before)
+            elif isinstance(statement, ast.Assign) and before.endswith(("= ", "=", "ticmethod(")):
+                yield Mention(unit, statement, before, is_class_attribute=True)
 
 
 def _is_a_parameter(unit: Unit, spellings: tuple[str, ...]) -> bool:
