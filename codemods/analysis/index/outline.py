@@ -64,8 +64,9 @@ class Outline:
         self._marks: list[tuple[int, Mark]] = []
         statements = {around[-1].statement: around for _, around in module.matches(_TOKEN)}
         for statement, around in statements.items():
-            if not any(syntax.is_kernel(position.statement) for position in around):
-                self._marks += self._marks_of(statement, around)
+            marks = list(self._marks_of(statement, around))
+            if marks and not any(syntax.is_kernel(position.statement) for position in around):
+                self._marks += marks
         self._plain.clear()
         self._marks.sort(key=lambda mark: mark[0])
         self._lines_of: dict[Mark, list[int]] = {}

@@ -6,6 +6,7 @@ import ast
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
+from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -189,6 +190,7 @@ def is_repeatable(node: ast.expr, pure: tuple[str, ...] = ()) -> bool:
     return True
 
 
+@lru_cache(maxsize=4096)
 def is_switch_name(name: str) -> bool:
     return _SWITCH.search(name) is not None
 

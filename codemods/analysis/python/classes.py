@@ -198,12 +198,13 @@ def _out_of_sight(m: Machine, instance: Instance, name: str) -> Data:
 
 def intercepts(m: Machine, cls: Class, name: str) -> bool:
     """Whether assigning to this attribute runs the class's own code, or may reach another object."""
-    found, constructor = lineage.find(m, cls, name), lineage.method(m, cls, "__init__")
-    return (
-        (found is not None and "property" in syntax.decorators(found[1]))
-        or any(lineage.find(m, cls, special) for special in ("__new__", "__setattr__"))
-        or (constructor is not None and "__dict__" in constructor.module.own_attributes(constructor.node))
-    )
+    found, known = lineage.find(m, cls, name), m.context.traits
+    if (cls, intercepts) not in known:
+        constructor = lineage.method(m, cls, "__init__")
+        is_shared = constructor and "__dict__" in constructor.module.own_attributes(constructor.node)
+        is_special = any(lineage.find(m, cls, special) for special in ("__new__", "__setattr__"))
+        known[cls, intercepts] = bool(is_shared) or is_special
+    return known[cls, intercepts] or (found is not None and "property" in syntax.decorators(found[1]))
 
 
 def is_read_only(m: Machine, instance: Instance) -> bool:

@@ -14,7 +14,11 @@ from autograd_fix.analysis.python.expressions import EVALUATORS
 from autograd_fix.analysis.python.statements import EXECUTORS
 from autograd_fix.analysis.state.machine import Context, Machine, Plan
 from autograd_fix.analysis.state.tape import Write
-from autograd_fix.analysis.state.values import Arguments, Class, Instance, Value
+from autograd_fix.analysis.state.tensors import Data
+from autograd_fix.analysis.state.values import Arguments, Class, Const, Instance, Scalar, Value
+
+_SETTLED = frozenset({Data, Instance, Const, Scalar})
+"""Most names hold one of these in a local variable, and need neither a search nor narrowing."""
 
 
 class Interpreter(Machine):
@@ -24,7 +28,8 @@ class Interpreter(Machine):
 
     def evaluate(self, node: ast.expr) -> Value:
         if type(node) is ast.Name:
-            return names.load(self, node)
+            value = self.stack.frame.variables.get(node.id)
+            return value if type(value) in _SETTLED and value else names.load(self, node)
         evaluator = EVALUATORS.get(type(node))
         return self.lost() if evaluator is None else evaluator(self, node)
 
@@ -39,8 +44,8 @@ class Interpreter(Machine):
                     return
                 self._credited.add(statement)
                 if (
-                    self.plan.trains
-                    and isinstance(statement, syntax.LOOPS)
+                    isinstance(statement, syntax.LOOPS)
+                    and self.plan.trains
                     and frame.module.outline.has(statement, Mark.BACKWARD)
                 ):
                     budget.renew_calls()

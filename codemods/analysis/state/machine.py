@@ -214,7 +214,7 @@ class Machine(ABC):
         is_narrowed = value.within == path
         for when, option in options:
             if guard := when if is_narrowed else both(when, path):
-                if is_intricate(guard, path):
+                if guard != path and is_intricate(guard, path):
                     value.options, value.within = widen(self, options), ALWAYS
                     return [(both(pick, path), each) for pick, each in value.options]
                 found.append((guard, option))

@@ -257,7 +257,7 @@ class Data(Value):
         return other
 
     def overlaps(self, other: Data) -> bool:
-        return not any(a is b and i != j for a, i in self.parts for b, j in other.parts)
+        return not self.parts or not any(a is b and i != j for a, i in self.parts for b, j in other.parts)
 
     def show(self, kind: Kind) -> None:
         """Record what a use shows it to be. The first evidence stands."""

@@ -77,7 +77,7 @@ class Choice(Value):
         for _, value in options:
             if value.watched:
                 self.watched = True
-            if value.holds_data:
+            if not self.holds_data and value.holds_data:
                 self.holds_data = True
 
     def without_none(self) -> Choice:
@@ -121,7 +121,7 @@ class Holder(Value):
     def adopt(self, value: Value) -> None:
         if type(value) is Const or type(value) is Scalar:
             return
-        for option in options(value):
+        for option in options(value) if isinstance(value, Choice) else (value,):
             if isinstance(option, Holder) and self not in option.owners[-4:]:
                 option.owners += (self,)
             if option.watched:
