@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from autograd_fix.analysis import limits
-from autograd_fix.analysis.driver import memory, outcome, roots
+from autograd_fix.analysis.driver import memory, models, outcome, roots
 from autograd_fix.analysis.driver.roots import Exposure, Root
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.source_files import Unit
 from autograd_fix.analysis.python.interpreter import Interpreter
 from autograd_fix.analysis.state.budget import BudgetExhaustedError
 from autograd_fix.analysis.state.faults import Fault
-from autograd_fix.analysis.state.machine import Context, Machine, Plan, Scope
+from autograd_fix.analysis.state.machine import Context, Machine, Plan
 from autograd_fix.analysis.state.references import NOT_FOLLOWED
 from autograd_fix.analysis.state.sites import SiteNotes
 from autograd_fix.analysis.state.tape import How, Node, Tape, Write
@@ -198,6 +198,7 @@ def _run_once(m: Machine, root: Root, focus: frozenset[Unit]) -> Run:
         for value in watched:
             value.watched = True
         exposure = roots.enter(m, root)
+        models.note_plain_factories(m)
     except (BudgetExhaustedError, RecursionError):
         m.stack.unfinished.add(root.unit)
     finally:
@@ -225,7 +226,7 @@ def _ask_for_more(m: Machine, root: Root, plan: Plan) -> bool:
         if kind is Kind.TENSOR or (plan.assume_tensors and kind is Kind.UNKNOWN):
             plan.tensor_owners.add(node)
     if plan.trains:
-        _ask_for_models(m, plan)
+        models.ask_for_models(m, plan)
     return (len(plan.demanded), len(plan.tensor_owners), plan.scope) != before
 
 
@@ -247,31 +248,3 @@ def _needed_for(write: Write, plan: Plan, unit: Unit) -> tuple[int, ...]:
         and not write.intended
     )
     return write.unfollowed if write.flag or not plan.is_entry or write.reaches_caller or is_in_helper else ()
-
-
-def _ask_for_models(m: Machine, plan: Plan) -> None:
-    """Only a suspicion pays for following a model. What built the models is followed in any case."""
-    reached = [node for backward in m.tape.backwards for node in backward.reached if node.deferred]
-    plan.demanded.update(
-        key
-        for node in reached
-        if isinstance(node.model, Data) and node.model.weights
-        for key in node.deferred
-    )
-    faults = [fault for fault in m.events.faults if fault.rule.is_of_training]
-    stale = {node for fault in faults if fault.stale for node in fault.stale.nodes}
-    updates = [write.time for write in m.tape.writes if write.target.base.is_buffer]
-    for backward in m.tape.backwards if updates else ():
-        forwards = (node for node in backward.reached if node.deferred and node.model)
-        stale.update(node for node in forwards if any(node.time < time < backward.time for time in updates))
-    if stale or faults:
-        # The other calls of these models give their weights the gradients that a step needs.
-        models = {node.model for node in stale}
-        plan.scope = Scope.MODELS
-        plan.demanded.update(
-            key
-            for node in reached
-            if (node in stale and node.level >= Grad.LIKELY) or (node.model and node.model in models)
-            for key in node.deferred
-        )
-        plan.demanded.update(key for step in (*m.tape.steps, *m.tape.reloads) for key in step.deferred)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 _OF_CONTAINERS = ("append", "appendleft", "extend", "insert", "pop", "clear", "add_module")
 _CUTS_THE_GRAPH = ("detach", "item", "tolist", "numpy", "data", "len", "float", "int")
+_LOOKUPS = frozenset({"getattr", "eval", "globals", "importlib", "import_module"})
+_LEARNT = ("weight", "bias", "requires_grad_")
 _CALL = re.compile(r"(?<![\w.])([A-Za-z_]\w*)(?:\.(\w+)|\[\w+\])*\(")
 _BUILDS_A_MODEL = re.compile(r"\bnn\.|optim|\.parameters\(")
 
@@ -62,18 +64,34 @@ class Effects:
         """Whether a constructor keeps something that it has computed from a parameter or with a layer."""
         learnt = {"weight", "bias"}
         for statement in self._statements:
-            if not isinstance(statement, ast.Assign) or not isinstance(
-                statement.value, (ast.Call, ast.BinOp)
-            ):
-                continue
-            value, text = statement.value, self._module.text_of(statement)
-            if syntax.last_name(value)[:1].isupper():
-                learnt.add(syntax.last_name(statement.targets[0]))
-            elif syntax.root_name(statement.targets[0]) == "self" and (
-                "Parameter(" in text or any(_computes_with(value, name) for name in learnt if name in text)
-            ):
-                return True
+            text = self._module.text_of(statement) if isinstance(statement, ast.Assign) else ""
+            for target, value in _pairs(statement):
+                if not isinstance(value, (ast.Call, ast.BinOp)):
+                    continue
+                if syntax.last_name(value)[:1].isupper():
+                    learnt.add(syntax.last_name(target))
+                elif syntax.root_name(target) == "self" and (
+                    "Parameter(" in text
+                    or any(_computes_with(value, name) for name in learnt if name in text)
+                ):
+                    return True
         return False
+
+    @cached_property
+    def may_build_a_graph(self) -> bool:
+        """As `builds_a_graph`, on any sign: a call of a part, a weight that is read, or a new leaf."""
+        kept = (
+            each for each in self._statements if isinstance(each, ast.Assign) or _registers_a_buffer(each)
+        )
+        nodes = syntax.walk(*kept)
+        assigned = (each for each in nodes if isinstance(getattr(each, "ctx", None), ast.Store))
+        parts = {syntax.dotted(each) for each in assigned if isinstance(each, ast.expr)} - {None}
+        return any(
+            (isinstance(node, ast.Call) and syntax.dotted(node.func) in parts)
+            or (isinstance(node, ast.Attribute) and node.attr in _LEARNT and isinstance(node.ctx, ast.Load))
+            or (isinstance(node, ast.keyword) and node.arg == "requires_grad" and syntax.is_true(node.value))
+            for node in nodes
+        )
 
     @cached_property
     def built_attributes(self) -> set[str]:
@@ -140,6 +158,20 @@ class Effects:
         return list(dict.fromkeys(root for root, last in self._calls if not last))
 
     @cached_property
+    def used_globals(self) -> list[str]:
+        """The names from outside the function that it reads."""
+        own = syntax.stored_names(self._function) | {
+            each.arg for each, _ in syntax.parameters(self._function.args)
+        }
+        return sorted(self._module.names_in(self._function) - own)
+
+    @cached_property
+    def calls_by_lookup(self) -> bool:
+        """Whether it may get a class from somewhere that its globals do not show."""
+        has_import = any(isinstance(each, (ast.Import, ast.ImportFrom)) for each in self._statements)
+        return has_import or not _LOOKUPS.isdisjoint(self.used_globals)
+
+    @cached_property
     def called_variables(self) -> set[str]:
         """The parameters and globals that it calls, or whose parts it calls: they may be models."""
         given = {parameter.arg for parameter, _ in syntax.parameters(self._function.args)}
@@ -188,6 +220,20 @@ class Effects:
             return False
         is_setting = isinstance(statement.value, ast.Constant) and statement.value.value is not None
         return not is_setting and any(syntax.root_name(each) == "self" for each in syntax.targets(statement))
+
+
+def _registers_a_buffer(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and syntax.last_name(statement.value) == "register_buffer"
+
+
+def _pairs(statement: ast.stmt) -> list[tuple[ast.expr, ast.expr]]:
+    """Each target of an assignment with its value, also in `a, b = x, y`."""
+    if not isinstance(statement, ast.Assign):
+        return []
+    target, value = statement.targets[0], statement.value
+    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+        return list(zip(target.elts, value.elts, strict=False))
+    return [(target, value)]
 
 
 def _keeps_a_result(statement: ast.stmt, other_than: str) -> bool:

@@ -23,6 +23,7 @@ from autograd_fix.analysis.state.values import (
     Arguments,
     Choice,
     Const,
+    External,
     Flag,
     Function,
     Instance,
@@ -30,6 +31,7 @@ from autograd_fix.analysis.state.values import (
     Scalar,
     Table,
     Value,
+    options,
 )
 
 
@@ -84,11 +86,20 @@ def _give_up(m: Machine, function: Function, arguments: Arguments) -> Value:
 def _defer(m: Machine, function: Function, key: int, arguments: Arguments, at: Located) -> Value:
     m.stack.skipped.add(function.node)
     parts = following.parts_used(m, function, arguments.get(0)) if m.plan.trains else None
+    if m.plan.trains and not function.cls and all(map(_is_no_object, arguments.everything())):
+        m.tape.factories[key] = function
     result = unresolved.defer(m, key, arguments, at, parts)
     returns = None if isinstance(function.node, ast.Lambda) else function.node.returns
     if type_annotations.has_no_gradient(returns) and not m.plan.trains:
         result.node, result.grad = None, Grad.NO
     return result
+
+
+def _is_no_object(value: Value) -> bool:
+    return all(
+        isinstance(each, (Const, Scalar, External)) or (isinstance(each, Data) and each.weights is None)
+        for each in options(value)
+    )
 
 
 def _defer_constructor(m: Machine, key: int, arguments: Arguments, at: Located) -> Value:

@@ -14,7 +14,7 @@ from autograd_fix.analysis.state.budget import Budget
 from autograd_fix.analysis.state.frames import Loop, Spot
 from autograd_fix.analysis.state.guards import NEVER, Guard, Guards
 from autograd_fix.analysis.state.tensors import Base, Data, Grad, Kind
-from autograd_fix.analysis.state.values import Flag, Instance
+from autograd_fix.analysis.state.values import Flag, Function, Instance
 
 if TYPE_CHECKING:
     from autograd_fix.analysis.index.source_files import Module
@@ -236,6 +236,10 @@ class Tape:
         self.reloads: list[Step] = []
         self.wanted: set[int] = set()
         """The deferred calls that may have saved a tensor that was then overwritten."""
+        self.factories: dict[int, Function] = {}
+        """The deferred calls of plain functions that were given no object, and so build their own."""
+        self.plain_factories: set[int] = set()
+        """Those of them that are not worth following until there is a suspicion."""
         self.stores = 0
         """How many objects have been put into lists."""
         self.sinks: Tensors = []
