@@ -120,14 +120,15 @@ class CallerIndex:
         bases = (
             syntax.last_name(base) for base in cls.bases if syntax.root_name(base) not in ("nn", "torch")
         )
-        return any(self._program.files_with(f"{base}.__subclasses__(") for base in bases)
+        texts = list(map(self._program.text, self._program.files_with(".__subclasses__(")))
+        return any(f"{base}.__subclasses__(" in text for base in bases for text in texts)
 
     def overriding(self, root: Root, names: set[str]) -> Callers:
         """The subclasses, however far down, that define one of these names or may inherit another."""
         found, pending = Callers(), [Unit(root.unit.module, None, root.unit.classes)]
         for cls in pending:
             name = cls.classes[-1].name
-            mentions = self._search(cls.module, name, name, rf"class \w+\([^)]*\b{name}\b|\b{name} as ")
+            mentions = self._search(cls.module, name, name, (rf"class \w+\([^)]*\b{name}\b", f"{name} as "))
             found.too_many |= mentions is None or len(pending) > limits.CALLERS
             for mention in () if found.too_many else mentions or ():
                 statement, module = mention.statement, mention.unit.module

@@ -137,8 +137,11 @@ class ImportGraph:
             self._imported[path] = {each for each in found if each.suffix == ".py"}
         return self._imported[path]
 
-    def importers(self, path: Path, name: str = "") -> list[Path]:
-        """The files that import this one, or that may get `name` from it through a package."""
+    def importers(self, path: Path, name: str = "", only_takers: bool = False) -> list[Path]:
+        """The files that import this one, or that may get `name` from it through a package.
+
+        `only_takers` leaves out those that take only other names.
+        """
         takers = self._takers(path)
         if path not in self._sources:
             direct = {each for files in takers.values() for each in files}
@@ -146,7 +149,7 @@ class ImportGraph:
             packages.update(folder / "__init__.py" for folder in path.parents)
             self._sources[path] = direct, packages & self._entries
         direct, packages = self._sources[path]
-        found = set(direct)
+        found = {*takers.get(name, ()), *takers.get("*", ())} if only_takers else set(direct)
         # Any file that takes the name, or all names, hands it on to its own importers.
         sources = [*packages, *takers.get(name, ()), *self._star_importers(path)] if name else []
         seen = {path, *sources}

@@ -33,9 +33,14 @@ class MentionIndex:
         self._program, self._nearest_only = program, nearest_only
         self._mentions: dict[tuple[Module, str, str], list[Mention] | None] = {}
 
-    def search(self, module: Module, imported_as: str, name: str, within: str = "") -> list[Mention] | None:
-        """None if the name is used in too many files, or in places that cannot be told."""
-        key = (module, imported_as, name + within)
+    def search(
+        self, module: Module, imported_as: str, name: str, within: tuple[str, ...] = ()
+    ) -> list[Mention] | None:
+        """None if the name is used in too many files, or in places that cannot be told.
+
+        Of other files, only those are searched that match one of the patterns `within`, if there are any.
+        """
+        key = (module, imported_as, "".join((name, *within)))
         if key not in self._mentions:
             program = self._program
             most = limits.OPTIONAL_CALLERS if self._nearest_only else limits.CALLERS + 1
@@ -44,7 +49,7 @@ class MentionIndex:
                     (
                         path
                         for path in program.users(module.path, imported_as, name)
-                        if re.search(within, program.text(path))
+                        if not within or any(re.search(each, program.text(path)) for each in within)
                     ),
                     most,
                 )

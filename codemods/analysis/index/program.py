@@ -107,7 +107,7 @@ class Program:
         """The files that can import something from this one and that mention the name, nearest first."""
         key = path, imported_as, name
         if key not in self._users:
-            paths = self.imports.importers(path, imported_as)
+            paths = self.imports.importers(path, imported_as, only_takers=name == imported_as)
             paths = [each for each in paths if next(word_endings(self.text(each), name), -1) >= 0]
             self._users[key] = sorted(paths, key=lambda each: _distance(path.parts, each.parts))
         return iter(self._users[key])
