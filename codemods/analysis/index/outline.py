@@ -62,7 +62,7 @@ class Outline:
         self._module = module
         self._plain: dict[Unit, PlainLocals] = {}
         self._marks: list[tuple[int, Mark]] = []
-        statements = {around[-1].statement: around for _, around in module.matches(_TOKEN)}
+        statements = {around[-1].statement: around for around in module.statements_matching(_TOKEN)}
         for statement, around in statements.items():
             marks = list(self._marks_of(statement, around))
             if marks and not any(syntax.is_kernel(position.statement) for position in around):

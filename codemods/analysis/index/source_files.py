@@ -170,6 +170,19 @@ class Module:
             if around := self._around_offset(match.start()):
                 yield match, around
 
+    def statements_matching(self, pattern: re.Pattern[str]) -> Iterator[list[syntax.Position]]:
+        """As `matches`, skipping to the last line of each signature or simple statement that has one."""
+        offset = 0
+        while match := pattern.search(self.code, offset):
+            offset = match.end()
+            if around := self._around_offset(match.start()):
+                yield around
+                statement = around[-1].statement
+                if isinstance(statement, Definition) and statement.body[0].lineno > statement.lineno:
+                    offset = max(offset, self._line_starts[statement.body[0].lineno - 2])
+                elif not syntax.blocks(statement):
+                    offset = max(offset, self._line_starts[syntax.end(statement)[0] - 1])
+
     def words_ending(self, *endings: str) -> Iterator[tuple[int, list[syntax.Position]]]:
         """As `matches`, by offset. For a name that is sought once, a pattern costs far more than `find`."""
         for offset in sorted({each for ending in endings for each in word_endings(self.code, ending)}):

@@ -34,7 +34,7 @@ def urgency(m: Machine, function: Function | None, arguments: Arguments, key: in
         return Urgency.WANTED
     if function is not None and _freezes_a_part(m, function, arguments):
         return Urgency.WANTED
-    if function is not None and _sets_up_a_candidate(m, arguments):
+    if function is not None and m.mode.guessing and _sets_up_a_candidate(m, arguments):
         return Urgency.WANTED
     if function is not None and _uses_written_state(m, function, arguments):
         return Urgency.WANTED
@@ -75,7 +75,7 @@ def _freezes_a_part(m: Machine, function: Function, arguments: Arguments) -> boo
 def _sets_up_a_candidate(m: Machine, arguments: Arguments) -> bool:
     """A constructor's call to its own method, in a class that is only tried. No later round asks for it."""
     frame = m.frame
-    if not (m.mode.guessing and frame.function and frame.function.effects.is_constructor):
+    if not (frame.function and frame.function.effects.is_constructor):
         return False
     return isinstance(frame.statement, ast.Expr) and arguments.get(0) is frame.first_argument
 

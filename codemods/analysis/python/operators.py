@@ -202,7 +202,7 @@ def comparison(m: Machine, node: ast.Compare) -> Value:
         holds = m.guards.both(holds, conditions.compare(m, op, left, right))
     periods.tie(m, node, holds)
     name = NAMES.get(type(node.ops[0]))
-    tensors = [value for value in values if m.tensors(value)]
+    tensors = [value for value in values if type(value) not in (Const, Scalar) and m.tensors(value)]
     if name is None or not tensors:
         if not any(isinstance(value, Const) for value in values):
             unresolved.look_at(m, values, node)

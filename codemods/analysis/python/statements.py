@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -58,15 +58,17 @@ def _assign(m: Machine, statement: ast.Assign | ast.AnnAssign) -> None:
         return
     targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
     since = m.tape.tick()
-    is_flag = _is_flag_key(targets[0]) and len(targets) == 1 and syntax.is_true(statement.value)
+    is_flag = type(targets[0]) is ast.Subscript and _sets_a_flag(targets, statement.value)
     value = m.flag(statement.value) if is_flag else m.evaluate(statement.value)
     m.stack.frame.value_times = since, m.tape.tick()
     for target in targets:
         assignments.assign(m, target, value)
 
 
-def _is_flag_key(target: ast.expr) -> bool:
-    return isinstance(target, ast.Subscript) and getattr(target.slice, "value", None) == "inplace"
+def _sets_a_flag(targets: Sequence[ast.expr], value: ast.expr) -> bool:
+    """As `options["inplace"] = True` does."""
+    key = getattr(targets[0], "slice", None)
+    return len(targets) == 1 and getattr(key, "value", None) == "inplace" and syntax.is_true(value)
 
 
 def _if(m: Machine, statement: ast.If) -> None:

@@ -184,6 +184,8 @@ def escape(m: Machine, values: Iterable[Value], node: Located) -> None:
 
 def lose_track(m: Machine, value: Value, when: Guard = ALWAYS) -> None:
     """Stop tracking a value. Nothing in it can be rewritten any more."""
+    if type(value) in _PLAIN:
+        return
     for guard, part in inside(m, [value], with_watched=True):
         if isinstance(part, Flag):
             m.sites.keep_on(part, NOT_FOLLOWED)
@@ -198,7 +200,8 @@ def lose_track(m: Machine, value: Value, when: Guard = ALWAYS) -> None:
 
 def make_state(m: Machine, values: Iterable[Value]) -> None:
     """These values outlive the call that is about to be run."""
-    for _, value in inside(m, [value for value in values if value.holds_data]):
+    holders = [value for value in values if value.holds_data]
+    for _, value in inside(m, holders) if holders else ():
         if isinstance(value, Data) and value.storage.origin is not Origin.LOST:
             value.storage.origin = Origin.STATE
         elif isinstance(value, (Instance, Items, Table)):
