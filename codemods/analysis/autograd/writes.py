@@ -19,6 +19,7 @@ ESCAPED = "something else keeps a reference to the tensor"
 CALLERS_ITEM = "the tensor belongs to a container or object that someone else holds"
 EXPANDED = "the tensor is expanded, so one write reaches many elements"
 UNRESOLVED = "it comes from a method of the project that could not be identified"
+PATCHED = "it passes through a function that other code replaces"
 MAY_FAIL = "a handler may expect the write to fail"
 NO_NAME = "the target cannot be assigned to here"
 _WIDE = ("float32", "float64")
@@ -171,6 +172,8 @@ def _find_obstacle(m: Machine, write: Write) -> None:
         write.obstacle, write.observer = ESCAPED, storage.escaped_at
     elif storage.project_method is not None:
         write.obstacle = UNRESOLVED
+    elif storage.is_at_a_patch:
+        write.obstacle = PATCHED
     elif m.frame.guarded is not None and m.frame.guarded is m.frame.statement:
         write.obstacle = MAY_FAIL
     elif data.is_item:

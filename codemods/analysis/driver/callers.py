@@ -22,6 +22,7 @@ from autograd_fix.analysis.state.values import Class
 _CALLED_ON_THE_OBJECT = ("forward", "__call__", "__init__")
 _COMPUTED_ATTRIBUTE = re.compile(r"""getattr\(\s*self,\s*(?!["']\w+["']\s*[,)])""")
 _LOOKUPS = ("getattr({},", "{}.__dict__[")
+_IMPORTING_CALLS = ("import_module(", "__import__(")
 _EVAL = re.compile(r"eval(?<![\w.]eval)\([^)]")
 _CALLED = re.compile(r"\b(\w+)\(")
 _LOOKS_INSIDE = r"(?:named_)?(?:children|modules)\(|register_forward_|get_submodule\(|_modules"
@@ -61,7 +62,7 @@ class CallerIndex:
             self._add(found, self._search(unit.module, name, name), unit)
             # With no caller by name, a decorator has presumably put it in a table.
             found.too_many |= not found.roots and (
-                _is_registered(unit.function) or self._may_be_looked_up(unit.module)
+                _is_registered(unit.function) or self._may_be_looked_up(unit.module, name)
             )
             return found
         cls = root.subclass or Unit(unit.module, None, unit.classes)
@@ -105,13 +106,17 @@ class CallerIndex:
         """Nothing names the class, so it is presumably found in a table or through its base."""
         node = cls.classes[-1]
         is_listed = _is_registered(node) or self._may_be_listed_by_a_base(node)
-        is_listed = is_listed or self._may_be_looked_up(cls.module)
+        is_listed = is_listed or self._may_be_looked_up(cls.module, node.name)
         mentions = self._search(cls.module, node.name, node.name) if is_listed else None
         return mentions is not None and all(each.unit.classes == cls.classes for each in mentions)
 
-    def _may_be_looked_up(self, module: Module) -> bool:
-        """Whether code takes a member of this file by a computed name, as `models.__dict__[name]` does."""
+    def _may_be_looked_up(self, module: Module, name: str) -> bool:
+        """Whether code may reach this member of a file by a computed name: as `models.__dict__[kind]` does,
+        or in a module that it imports as it runs."""
         program, path = self._program, module.path
+        importing = (each for token in _IMPORTING_CALLS for each in program.files_with(token))
+        if any(f".{name}(" in program.text(each) for each in importing):
+            return True
         tokens = [form.format(each) for each in (path.stem, path.parent.name) for form in _LOOKUPS]
         texts = map(program.text, (path, *program.imports.importers(path, "*")))
         return any(any(token in text for token in tokens) or _EVAL.search(text) for text in texts)
@@ -239,7 +244,9 @@ def _has_another_name(method: Unit) -> bool:
 
 def _reaching_for(attributes: tuple[str, ...]) -> re.Pattern[str]:
     names = "|".join(filter(None, map(re.escape, attributes))) or "#"
-    by_name = r"|setattr\(|attrgetter\(" + (r"|\]\(" if "" in attributes else "")
+    by_name = r"|setattr\(|attrgetter\(|\.(?<!self\.)(?:add|register)_module\(" + (
+        r"|\]\(" if "" in attributes else ""
+    )
     return re.compile(
         rf"\.(?<!self\.)(?:(?:{names})\b(?!\.(?!register_|forward|inplace))|{_LOOKS_INSIDE}){by_name}"
     )

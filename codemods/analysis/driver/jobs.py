@@ -114,7 +114,7 @@ def replaced_layers(program: Program, run: Run, job: Job) -> tuple[str, ...]:
     if job.level or not unit.classes or unit.function is None or not rewritable(run, job):
         return ()
     used = unit.module.own_attributes(unit.function)
-    return tuple(sorted(used & program.replaced_by_identity()))
+    return tuple(sorted(used & program.patches.names.layers))
 
 
 def rewritable(run: Run, job: Job) -> set[ast.AST]:

@@ -12,13 +12,13 @@ from autograd_fix.analysis import limits
 from autograd_fix.analysis.index.imports import ImportGraph
 from autograd_fix.analysis.index.leads import Leads
 from autograd_fix.analysis.index.outline import Mark
+from autograd_fix.analysis.index.patches import Patches
 from autograd_fix.analysis.index.source_files import Module, word_endings
 from autograd_fix.analysis.index.top_level import TopLevel
 from autograd_fix.project import Project
 from autograd_fix.source.document import SourceError
 
 _METHOD = re.compile(r"def (\w+)\(\s*self\b")
-_REPLACED = re.compile(r"\.(?<!self\.)(\w+)(?:\[[^]]*\])? ?= ?[\w.]*Identity\(")
 _WIDE_SYMBOL = re.compile(r"[^\x00-\xff](?<!\w)")
 """One emoji makes Python store each character of a text in four bytes."""
 _HAS_FLAG = re.compile(r"inplace\W{1,4}True|LU6?\([^()]*True\)")
@@ -28,6 +28,7 @@ class Program:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.imports = ImportGraph(project, self.text)
+        self.patches = Patches(project, self.text)
         self.training = Leads(self, Mark.BACKWARD, Mark.STEP)
         self.given_losses = Leads(self, Mark.GIVEN_LOSS)
         self.hooking = Leads(self, Mark.HOOK)
@@ -40,7 +41,6 @@ class Program:
         self._texts: dict[Path, str] = {}
         self._text_size = 0
         self._methods: set[str] | None = None
-        self._replaced: set[str] | None = None
         self._with_token: dict[str, set[Path]] = {}
         self._factories: dict[Path, list[str]] = {}
         self._definitions: dict[Path, TopLevel] = {}
@@ -95,13 +95,6 @@ class Program:
         if token not in self._with_token:
             self._with_token[token] = {path for path in self.project.files() if token in self.text(path)}
         return self._with_token[token]
-
-    def replaced_by_identity(self) -> set[str]:
-        """The attributes that some code sets so from outside their object: `model.fc = nn.Identity()`."""
-        if self._replaced is None:
-            texts = map(self.text, self.files_with("Identity("))
-            self._replaced = {name for text in texts for name in _REPLACED.findall(text)}
-        return self._replaced
 
     def users(self, path: Path, imported_as: str, name: str) -> Iterator[Path]:
         """The files that can import something from this one and that mention the name, nearest first."""
@@ -184,7 +177,6 @@ class Program:
             self._drop(self._modules[path])
         self._broken.discard(path)
         self._users.clear()
-        self._replaced = None
         methods = _METHOD.findall(self._texts.get(path, ""))
         self._text_size -= len(self._texts.pop(path, ""))
         if methods != _METHOD.findall(self.text(path)):
@@ -193,7 +185,7 @@ class Program:
             paths.add(path) if token in self.text(path) else paths.discard(path)
         self._factories.pop(path, None)
         self._definitions.pop(path, None)
-        for index in (self.imports, self.training, self.given_losses, self.hooking):
+        for index in (self.imports, self.patches, self.training, self.given_losses, self.hooking):
             index.forget(path)
 
     def flag_factories(self, path: Path) -> list[str]:

@@ -189,6 +189,7 @@ def _by_name(m: Machine, instance: Instance, at: Located) -> Table:
     if isinstance(instance.children, Table):
         return instance.children
     table = Table(m.path)
+    table.attributes_of = instance if instance.children is None else None
     for child in m.paths.visit(iterations(m, children_in_order(m, instance, at), at).items):
         containers.put_value(m, table, Scalar(), child)
     for name, value in instance.attributes.items() if instance.children is None else ():

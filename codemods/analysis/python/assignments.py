@@ -33,6 +33,7 @@ from autograd_fix.analysis.state.tensors import Data, Kind
 from autograd_fix.analysis.state.values import (
     Arguments,
     Const,
+    External,
     Instance,
     Items,
     Overlay,
@@ -140,6 +141,7 @@ def set_attribute(m: Machine, owner: Value, node: ast.Attribute, value: Value) -
             objects.set_attribute(m, option, node.attr, value, node)
         else:
             escape(m, [value], node)
+            m.stack.has_lost_watched |= value.watched  # it is now called by the name that it replaces
         return option
 
     m.each(owner, put)
@@ -162,6 +164,8 @@ def _set_item(m: Machine, owner: Place, index: Value, node: ast.Subscript, value
             containers.put_item(m, holder, index, value, node)
         elif isinstance(holder, Table):
             containers.put_value(m, holder, index, value)
+            if holder.attributes_of is not None:
+                m.call(External("setattr"), Arguments([holder.attributes_of, index, value]), node)
         else:
             escape(m, [value], node)
         return option

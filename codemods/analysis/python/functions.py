@@ -75,7 +75,17 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
     before = m.budget.draw_for_call(not is_own)
     result = _run(m, frame, function)
     m.budget.draw_for_call(before)
+    if at is not function.node and _is_patched(m, function):
+        given = (value for value in arguments.everything() if not isinstance(value, Instance))
+        for _, data in tensors_inside(m, [result, *given]):
+            data.storage.is_at_a_patch = True
     return result
+
+
+def _is_patched(m: Machine, function: Function) -> bool:
+    """Whether the program may call another in its place. An assignment to a property replaces nothing."""
+    is_assigned = getattr(function.node, "name", "") in m.context.program.patches.names.functions
+    return is_assigned and not any(name.endswith("property") for name in syntax.decorators(function.node))
 
 
 def _give_up(m: Machine, function: Function, arguments: Arguments) -> Value:

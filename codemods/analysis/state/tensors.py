@@ -81,6 +81,8 @@ class Storage:
     """It is state that other functions assign."""
     project_method: str | None = None
     """It was returned by a method of this name, which the project defines for some class."""
+    is_at_a_patch = False
+    """It went into or came out of a function that other code replaces."""
     is_missing = False
     """It stands for an attribute that neither its class nor its constructor has set."""
     is_registry = False

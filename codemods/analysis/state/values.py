@@ -166,6 +166,8 @@ class Table(Holder):
     rest: Value | None = None
     """An unknown mapping that stands for further entries."""
     factory: Value | None = None
+    attributes_of: Value | None = None
+    """The object whose attributes it lists, so that a store sets one."""
 
     def __init__(self, born: Guard) -> None:
         super().__init__(born)
