@@ -208,3 +208,21 @@ def test_a_hook_that_only_looks_is_told_from_one_that_keeps(tmp_path, body, expe
     (tmp_path / "tap.py").write_text(hook + "    model.register_forward_hook(hook)\n")
     module = Program(Project(tmp_path)).module(tmp_path / "tap.py")
     assert hooks.only_looks(module, module.tree.body[0].body[-1].value) is expected
+
+
+def test_a_factory_that_only_builds_the_model_clears_nothing():
+    model = (
+        "class Scaled(nn.Module):\n"
+        "    def __init__(self, act=torch.relu):\n"
+        "        super().__init__()\n"
+        "        self.act, self.fc = act, nn.Linear(2, 2)\n"
+        "\n"
+        "    def forward(self, x):\n"
+        "        return self.act(x).mul_(self.fc.bias.detach())\n"
+        "\n"
+        "\n"
+    )
+    factory = "def build(kind):\n    return Scaled(nn.Identity() if kind else nn.Flatten())\n"
+    named = rewrite({"model.py": HEAD + model}).places("error", "suspect")
+    assert named == {("model.py", 11)}
+    assert rewrite({"model.py": HEAD + model + factory}).places("error", "suspect") == named

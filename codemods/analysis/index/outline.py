@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from autograd_fix import facts
-from autograd_fix.analysis.index import hooks, syntax
+from autograd_fix.analysis.index import flags, hooks, syntax
 from autograd_fix.analysis.index.enums import Enum
 from autograd_fix.analysis.index.plain_locals import PlainLocals
 from autograd_fix.analysis.index.syntax import Located
@@ -37,7 +37,6 @@ _HOOKS = (
     "register_full_backward_pre_hook",
 )
 _COLLECTIVES = ("all_reduce", "all_gather", "broadcast", "reduce")
-_NAMING = frozenset({ast.keyword, ast.Dict, ast.arguments})
 _SOURCES_OF_GRADIENT = re.compile(r"Parameter|parameters|weight|bias|requires_grad")
 TOKENS = {
     Mark.BACKWARD: (".backward(", "manual_backward(", "autograd.grad(", "autograd import grad"),
@@ -53,7 +52,7 @@ _TOKEN = re.compile(
     r"|\((?:(?<=[a-z\d]_\()|(?<=backward\()|(?<=grad\()|(?<=step\()|(?<=hook\()|(?<=state_dict\())"
     r"|\.(?:all_reduce|all_gather|broadcast|reduce)\w*\("
     r"|True(?:(?<=[(,]True)|(?<=[, ] True))\s*[,)]"
-    r"|place(?=\w*\W?\]?\s*(?::[^=\n]*=|[:=,])\s*(?:True|(?!self\.in)\w+[.\[]))"
+    r"|place(?=\w*\W?\]?\s*(?::[^=\n]*=|[:=,])\s*(?!False)\w|\))|PLACE\)"
 )
 
 
@@ -105,7 +104,7 @@ class Outline:
         ]
         if self._may_assign_in_place(statement, unit):
             found.append((statement.lineno, Mark.WRITE))
-        if _spells_a_flag(statement, nodes):
+        if flags.is_given(unit, statement, nodes):
             found.append((statement.lineno, Mark.FLAG))
         for line, mark in found:
             if mark is not Mark.WRITE or not _is_without_gradient(unit):
@@ -145,22 +144,6 @@ class Outline:
             keyword.arg == "out" for keyword in call.keywords
         ):
             yield Mark.WRITE
-        if any(map(syntax.is_true, call.args)) and self._takes_a_flag(call):
-            yield Mark.FLAG
-
-    def _takes_a_flag(self, call: ast.Call) -> bool:
-        """Whether a positional `True` may land on `inplace`."""
-        name = syntax.last_name(call)
-        if call.args and getattr(call.args[0], "value", None) == "inplace":
-            return True  # `settings.get("inplace", True)`
-        for statement in self._module.bindings.get(name, ()) if isinstance(call.func, ast.Name) else ():
-            if isinstance(statement, ast.ImportFrom):
-                name = next(alias.name for alias in statement.names if (alias.asname or alias.name) == name)
-                break
-            return "inplace" in self._module.text_of(statement) or isinstance(statement, ast.Assign)
-        layer = facts.layer(name)
-        op = facts.op(f"torch.nn.functional.{name}") if layer is None else layer.call
-        return op is not None and op.inplace_flag is not None
 
 
 def _writes_in_place(name: str) -> bool:
@@ -171,24 +154,6 @@ def _writes_in_place(name: str) -> bool:
         for owner in ("Tensor", "torch.nn.functional", "torch", "torch.distributed")
     )
     return any(op is not None and op.writes for op in ops)
-
-
-def _spells_a_flag(statement: ast.stmt, nodes: list[ast.AST]) -> bool:
-    given: list[tuple[object, ast.expr | None]] = []
-    for node in nodes:
-        if type(node) not in _NAMING:
-            continue
-        if isinstance(node, ast.keyword):
-            given.append((node.arg, node.value))
-        elif isinstance(node, ast.Dict):
-            given += zip((getattr(key, "value", None) for key in node.keys), node.values, strict=True)
-        elif isinstance(node, ast.arguments):
-            given += ((parameter.arg, default) for parameter, default in syntax.parameters(node))
-    if isinstance(statement, ast.Assign) and isinstance(item := statement.targets[0], ast.Subscript):
-        given.append((getattr(item.slice, "value", None), statement.value))
-    return any(
-        isinstance(name, str) and syntax.is_switch_name(name) and _may_turn_on(value) for name, value in given
-    )
 
 
 def _is_without_gradient(unit: Unit) -> bool:
@@ -211,9 +176,3 @@ def _mentions_a_parameter(unit: Unit, backward: ast.stmt) -> bool:
     owner = call.func.value if isinstance(call.func, ast.Attribute) else None
     loss = call.args[0] if call.args and not isinstance(owner, ast.Call) else owner
     return loss is not None and not given.isdisjoint(syntax.loaded_names(loss))
-
-
-def _may_turn_on(value: ast.expr | None) -> bool:
-    """`True`, or a field of the settings. A switch that is only handed on is judged where it is set."""
-    is_field = isinstance(value, (ast.Attribute, ast.Subscript)) and syntax.dotted(value.value) != "self"
-    return is_field or syntax.is_true(value)

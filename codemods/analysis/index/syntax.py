@@ -229,7 +229,7 @@ def is_text(node: ast.expr) -> bool:
     )
 
 
-def targets(statement: ast.Assign | ast.AugAssign) -> Iterator[ast.expr]:
+def targets(statement: ast.Assign | ast.AugAssign | ast.AnnAssign) -> Iterator[ast.expr]:
     """The names, attributes and items that it assigns to."""
     pending = list(statement.targets) if isinstance(statement, ast.Assign) else [statement.target]
     for target in pending:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from dataclasses import replace
 from functools import cache
@@ -55,6 +56,8 @@ class Layer(torch_module.Module):
             setting = m.join(zip(is_in_that_model, (Const(True), setting), strict=True))
         setting = op_calls.as_flag(m, setting, arguments.nodes.get(position), at)
         instance.put("inplace", setting)
+        if isinstance(at, ast.expr) and any(type(each) is Const and each.value for each in options(setting)):
+            instance.watched |= m.flag(at).watched  # a constant has no flag to bring the layer under study
         m.sites.flags_built += [option for option in options(setting) if isinstance(option, Flag)]
 
     def attribute(self, m: Machine, instance: Instance, name: str, at: Located) -> Value | None:

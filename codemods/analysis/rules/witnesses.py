@@ -117,7 +117,9 @@ def _proof(fault: Fault, caller: Run, is_exported: bool) -> str | None:
         )
         return NOT_REFUSED if is_plain else None
     if node not in tape.spoiling:
-        return None if any(write.unfollowed for write in tensors) else NOTHING_SAVED
+        # A caller that was given the tensor itself knows no more of it than the function does.
+        is_handed_on = fault.doubt is None and any(write.reaches_caller for write in tensors)
+        return None if is_handed_on or any(write.unfollowed for write in tensors) else NOTHING_SAVED
     if fault.doubt is Doubt.SETTING:
         return OTHER_SETTINGS if tape.backwards else None
     is_needless = fault.doubt or any(_is_trained(write, tape) for write in tensors)
