@@ -1,4 +1,4 @@
-"""Which of the project's classes an object may have that was handed in, with no caller in sight.
+"""Which of the project's classes an object may have that was handed in, or built from a registry.
 
 The evidence is its annotation, a method or property that few classes have, or the number of its outputs.
 Once a write depends on what it returned, that is also saved where a candidate saves it. A fault that
@@ -46,7 +46,8 @@ def call(m: Machine, callee: Data, arguments: Arguments, at: Located) -> Value:
 
 def method(m: Machine, owner: Data, name: str, arguments: Arguments, result: Value, at: Located) -> Value:
     """`result` is what a call of the owner's method was taken to return."""
-    if not isinstance(result, Data) or not owner.storage.name or hasattr(dict, name):
+    is_given_or_held = bool(owner.storage.name) or owner.storage.origin is Origin.STATE
+    if not isinstance(result, Data) or not is_given_or_held or hasattr(dict, name):
         return result
 
     def use(model: Value) -> Value:

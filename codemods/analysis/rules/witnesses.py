@@ -101,9 +101,7 @@ def _proof(fault: Fault, caller: Run, is_exported: bool) -> str | None:
         return NO_RECORDING if is_presumed or (fault.doubt and tape.backwards) else None
     if not any(write.level for write in tensors) and node not in tape.spoiling:
         return NO_GRADIENT
-    if fault.doubt is Doubt.STATE or any(
-        write.target.storage.origin is Origin.LOST or write.target.storage.returned_by for write in tensors
-    ):
+    if fault.doubt is Doubt.STATE or any(map(_comes_from_out_of_sight, tensors)):
         return None
     if not fault.saves:
         targets = [write.target for write in tensors if write.level]
@@ -124,6 +122,12 @@ def _proof(fault: Fault, caller: Run, is_exported: bool) -> str | None:
         return OTHER_SETTINGS if tape.backwards else None
     is_needless = fault.doubt or any(_is_trained(write, tape) for write in tensors)
     return NOT_NEEDED if is_needless and not caller.unfinished and not _may_be_needed(tensors, tape) else None
+
+
+def _comes_from_out_of_sight(write: Write) -> bool:
+    """Whether its target was made by code of the project that the run did not follow."""
+    storage = write.target.storage
+    return storage.origin is Origin.LOST or bool(storage.returned_by) or storage.project_method is not None
 
 
 def _may_be_needed(writes: list[Write], tape: Tape) -> bool:
