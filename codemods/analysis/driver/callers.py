@@ -19,7 +19,6 @@ from autograd_fix.analysis.python import decorators
 from autograd_fix.analysis.state.machine import Context
 from autograd_fix.analysis.state.values import Class
 
-_CALLED_ON_THE_OBJECT = ("forward", "__call__", "__init__")
 _COMPUTED_ATTRIBUTE = re.compile(r"""getattr\(\s*self,\s*(?!["']\w+["']\s*[,)])""")
 _LOOKUPS = ("getattr({},", "{}.__dict__[")
 _IMPORTING_CALLS = ("import_module(", "__import__(")
@@ -70,22 +69,22 @@ class CallerIndex:
         if calls is not None:
             calls = [call for call in calls if _may_be_method_of(call, cls, name)]
         self._add(found, calls, unit)
-        found.too_many |= name not in _CALLED_ON_THE_OBJECT and _has_another_name(unit)
+        found.too_many |= name not in syntax.CALLED_ON_THE_OBJECT and _has_another_name(unit)
         is_internal = bool(calls) and all(call.before.endswith("self") for call in calls or ())
         if (
-            name in _CALLED_ON_THE_OBJECT
+            name in syntax.CALLED_ON_THE_OBJECT
             or (is_about_object and not is_internal)
             or (calls and not is_internal)
         ):
             self._add_users(found, root, cls)
-            found.too_many |= name in _CALLED_ON_THE_OBJECT and self._is_only_registered(cls)
+            found.too_many |= name in syntax.CALLED_ON_THE_OBJECT and self._is_only_registered(cls)
         return found
 
     def by_dispatch(self, root: Root) -> Callers:
         """Code that may call a method without knowing its class: on an object, or by a computed name."""
         unit, found = root.unit, Callers()
         name = unit.function.name if unit.function and unit.classes else "__init__"
-        if name in _CALLED_ON_THE_OBJECT or root.subclass:
+        if name in syntax.CALLED_ON_THE_OBJECT or root.subclass:
             return found
         cls = Unit(unit.module, None, unit.classes)
         calls = self._mentions.anywhere(unit.module, f".{name}")
@@ -219,8 +218,8 @@ def callers_in_bases(context: Context, root: Root) -> Callers:
             if not isinstance(method, Definition) or name in overridden:
                 continue
             used = each.module.own_attributes(method)
-            calls_itself = unit.function.name in _CALLED_ON_THE_OBJECT and "self(" in each.module.text_of(
-                method
+            calls_itself = (
+                unit.function.name in syntax.CALLED_ON_THE_OBJECT and "self(" in each.module.text_of(method)
             )
             if (
                 each is not cls
@@ -244,9 +243,9 @@ def _has_another_name(method: Unit) -> bool:
 
 def _reaching_for(attributes: tuple[str, ...]) -> re.Pattern[str]:
     names = "|".join(filter(None, map(re.escape, attributes))) or "#"
-    by_name = r"|setattr\(|attrgetter\(|\.(?<!self\.)(?:add|register)_module\(" + (
-        r"|\]\(" if "" in attributes else ""
-    )
+    by_name = r"|setattr\(|attrgetter\(|\.(?<!self\.)(?:add|register)_module\("
+    if "" in attributes:
+        by_name += r"|\]\("
     return re.compile(
         rf"\.(?<!self\.)(?:(?:{names})\b(?!\.(?!register_|forward|inplace))|{_LOOKS_INSIDE}){by_name}"
     )

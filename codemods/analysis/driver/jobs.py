@@ -179,8 +179,7 @@ def _may_save_before(callee: Unit, caller: Unit) -> bool:
 
 
 def _is_called_by_name(method: Definition) -> bool:
-    is_property = any(name.endswith("property") for name in syntax.decorators(method))
-    return not (method.name.startswith(("__", "forward")) or is_property)
+    return not (method.name.startswith(("__", "forward")) or syntax.is_property(method))
 
 
 def _builds_layers(unit: Unit) -> bool:

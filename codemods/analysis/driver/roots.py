@@ -206,7 +206,7 @@ def _needs_constructor(m: Machine, cls: Class, method: Function) -> bool:
     """Whether to run it at once. Else it waits until a write depends on an attribute."""
     if m.plan.skips_constructor:
         return False
-    is_main = getattr(method.node, "name", "") in ("__init__", "forward", "__call__")
+    is_main = getattr(method.node, "name", "") in syntax.CALLED_ON_THE_OBJECT
     return is_main or m.plan.trains or bool(m.plan.duck_typed) or cls.watched or not method.watched
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -52,17 +51,8 @@ def _may_be_on(unit: Unit, value: ast.expr | None) -> bool:
         parameters = syntax.parameters(unit.function.args) if unit.function else ()
         return all(value.id != parameter.arg for parameter, _ in parameters)
     if isinstance(value, ast.Attribute) and syntax.dotted(value.value) == "self":
-        return _is_set_to_true(unit.module, value.attr)
+        return unit.module.sets_to_true(value.attr)
     return isinstance(value, (ast.Attribute, ast.Subscript))
-
-
-def _is_set_to_true(module: Module, attribute: str) -> bool:
-    statements = (around[-1].statement for around in module.statements_matching(re.compile(attribute)))
-    return any(
-        syntax.is_true(each.value) and attribute in map(syntax.last_name, syntax.targets(each))
-        for each in statements
-        if isinstance(each, (ast.Assign, ast.AnnAssign))
-    )
 
 
 def _takes_a_flag(module: Module, call: ast.Call) -> bool:

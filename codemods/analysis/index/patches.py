@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from autograd_fix import facts
+from autograd_fix.analysis.index import syntax
 from autograd_fix.project import Project
 
 _VALUE = r"(?P<value>(?!(?:True|False|None|not)\b)[A-Za-z_][\w.]*)(?![\w.=])(?P<rest>.*)"
@@ -27,7 +28,6 @@ _PATCHES = [
 ]
 _NAMED_IDENTITY = re.compile(r"\n[ \t]*(\w+) ?= ?[\w.]*Identity\(")
 _BINDERS = ("partial", "MethodType", "staticmethod", "classmethod", "__get__")
-_OF_EVERY_MODEL = ("forward", "__call__", "__init__")
 
 
 @dataclass
@@ -65,7 +65,7 @@ def _patched(text: str) -> Patched:
     identities = ("lambda", *(_NAMED_IDENTITY.findall(text) if "Identity(" in text else ()))
     for match in (match for pattern in _PATCHES for match in pattern.finditer(text)):
         name, value, rest = match["name"], match["value"].rpartition(".")[2], match["rest"]
-        if name in _OF_EVERY_MODEL:
+        if name in syntax.CALLED_ON_THE_OBJECT:
             continue
         wraps_the_old = f".{name}" in rest
         if value in _BINDERS or (wraps_the_old if rest.startswith("(") else value != name):

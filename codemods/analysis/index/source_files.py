@@ -90,6 +90,7 @@ class Module:
         self._effects: dict[ast.AST, Effects] = {}
         self._names: dict[ast.AST, set[str]] = {}
         self._identifiers: dict[ast.stmt, set[str]] = {}
+        self._set_to_true: dict[str, bool] = {}
         self._imports: dict[ast.AST, dict[str, list[tuple[int, str]]]] = {}
         for statement in syntax.own_statements(self.tree.body):
             self._note(statement)
@@ -182,6 +183,17 @@ class Module:
                     offset = max(offset, self._line_starts[statement.body[0].lineno - 2])
                 elif not syntax.blocks(statement):
                     offset = max(offset, self._line_starts[syntax.end(statement)[0] - 1])
+
+    def sets_to_true(self, name: str) -> bool:
+        """Whether a statement assigns `True` to a variable or an attribute of this name."""
+        if name not in self._set_to_true:
+            statements = (around[-1].statement for around in self.statements_matching(re.compile(name)))
+            self._set_to_true[name] = any(
+                syntax.is_true(each.value) and name in map(syntax.last_name, syntax.targets(each))
+                for each in statements
+                if isinstance(each, (ast.Assign, ast.AnnAssign))
+            )
+        return self._set_to_true[name]
 
     def words_ending(self, *endings: str) -> Iterator[tuple[int, list[syntax.Position]]]:
         """As `matches`, by offset. For a name that is sought once, a pattern costs far more than `find`."""

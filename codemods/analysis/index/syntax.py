@@ -11,6 +11,8 @@ from operator import attrgetter
 from typing import NamedTuple
 
 Located = ast.stmt | ast.expr
+CALLED_ON_THE_OBJECT = ("forward", "__call__", "__init__")
+"""The methods that run with no mention of their name."""
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _KERNEL_DECORATORS = frozenset({"jit", "njit", "autotune", "heuristics", "vectorize", "guvectorize"})
@@ -210,6 +212,10 @@ def parameters(arguments: ast.arguments) -> list[tuple[ast.arg, ast.expr | None]
 def decorators(node: ast.AST) -> list[str]:
     listed = getattr(node, "decorator_list", None)
     return list(map(last_name, listed)) if listed else []
+
+
+def is_property(node: ast.AST) -> bool:
+    return any(name.endswith("property") for name in decorators(node))
 
 
 def brief(node: ast.AST, limit: int = 48) -> str:

@@ -47,7 +47,7 @@ def member(m: Machine, owner: Value, found: tuple[Class, ast.stmt], at: Located)
         return Partial(function, Arguments([owner.cls or cls if isinstance(owner, Instance) else owner]))
     if "staticmethod" in decorators or not isinstance(owner, Instance):
         return function
-    if any(name.endswith("property") for name in decorators):
+    if syntax.is_property(statement):
         return functions.call(m, function, Arguments([owner]), at)
     return Partial(function, Arguments([owner]))
 

@@ -85,7 +85,7 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
 def _is_patched(m: Machine, function: Function) -> bool:
     """Whether the program may call another in its place. An assignment to a property replaces nothing."""
     is_assigned = getattr(function.node, "name", "") in m.context.program.patches.names.functions
-    return is_assigned and not any(name.endswith("property") for name in syntax.decorators(function.node))
+    return is_assigned and not syntax.is_property(function.node)
 
 
 def _give_up(m: Machine, function: Function, arguments: Arguments) -> Value:
