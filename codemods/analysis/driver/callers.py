@@ -23,7 +23,8 @@ _COMPUTED_ATTRIBUTE = re.compile(r"""getattr\(\s*self,\s*(?!["']\w+["']\s*[,)])"
 _LOOKUPS = ("getattr({},", "{}.__dict__[")
 _IMPORTING_CALLS = ("import_module(", "__import__(")
 _EVAL = re.compile(r"eval(?<![\w.]eval)\([^)]")
-_CALLED = re.compile(r"\b(\w+)\(")
+_CALLED_BACKWARDS = re.compile(r"\((\w+)")
+"""For reversed text, where the search can skip from one bracket to the next."""
 _LOOKS_INSIDE = r"(?:named_)?(?:children|modules)\(|register_forward_|get_submodule\(|_modules"
 
 
@@ -300,8 +301,8 @@ def _with_helpers(unit: Unit, scope: Located | None) -> str:
     """The text of a class or a unit, with that of the file's functions and classes which it calls."""
     module = unit.module
     text = module.text_of(scope) if scope else unit.text
-    called = dict.fromkeys(_CALLED.findall(text))
-    helpers = (each for name in called for each in module.bindings.get(name, ()))
+    called = dict.fromkeys(_CALLED_BACKWARDS.findall(text[::-1]))
+    helpers = (each for name in called for each in module.bindings.get(name[::-1], ()))
     return "\n".join(
         [text, *(module.text_of(each) for each in helpers if isinstance(each, syntax.DEFINITIONS))]
     )

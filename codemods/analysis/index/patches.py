@@ -12,6 +12,7 @@ from pathlib import Path
 
 from autograd_fix import facts
 from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index.source_files import word_endings
 from autograd_fix.project import Project
 
 _VALUE = r"(?P<value>(?!(?:True|False|None|not)\b)[A-Za-z_][\w.]*)(?![\w.=])(?P<rest>.*)"
@@ -26,7 +27,7 @@ _PATCHES = [
         rf"_module(?<!self\.add_module){_NAMED}",
     )
 ]
-_NAMED_IDENTITY = re.compile(r"\n[ \t]*(\w+) ?= ?[\w.]*Identity\(")
+_NAMED_IDENTITY = re.compile(r"[ \t]*(\w+) ?= ?[\w.]*Identity\(")
 _BINDERS = ("partial", "MethodType", "staticmethod", "classmethod", "__get__")
 
 
@@ -62,7 +63,7 @@ class Patches:
 
 def _patched(text: str) -> Patched:
     found = Patched()
-    identities = ("lambda", *(_NAMED_IDENTITY.findall(text) if "Identity(" in text else ()))
+    identities = ("lambda", *_names_of_identities(text))
     for match in (match for pattern in _PATCHES for match in pattern.finditer(text)):
         name, value, rest = match["name"], match["value"].rpartition(".")[2], match["rest"]
         if name in syntax.CALLED_ON_THE_OBJECT:
@@ -73,6 +74,11 @@ def _patched(text: str) -> Patched:
         if match["value"] in identities or _may_return_its_input(value, rest):
             found.layers.add(name)
     return found
+
+
+def _names_of_identities(text: str) -> list[str]:
+    lines = (text.rfind("\n", 0, offset) + 1 for offset in word_endings(text, "Identity"))
+    return [match[1] for start in lines if (match := _NAMED_IDENTITY.match(text, start))]
 
 
 def _may_return_its_input(class_name: str, arguments: str) -> bool:

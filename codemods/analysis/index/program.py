@@ -45,6 +45,7 @@ class Program:
         self._factories: dict[Path, list[str]] = {}
         self._definitions: dict[Path, TopLevel] = {}
         self._users: dict[tuple[Path, str, str], list[Path]] = {}
+        self._mentioned: dict[Path, dict[str, bool]] = {}
         self._broken: set[Path] = set()
 
     def module(self, path: Path) -> Module:
@@ -101,9 +102,15 @@ class Program:
         key = path, imported_as, name
         if key not in self._users:
             paths = self.imports.importers(path, imported_as, only_takers=name == imported_as)
-            paths = [each for each in paths if next(word_endings(self.text(each), name), -1) >= 0]
+            paths = [each for each in paths if self._mentions(each, name)]
             self._users[key] = sorted(paths, key=lambda each: _distance(path.parts, each.parts))
         return iter(self._users[key])
+
+    def _mentions(self, path: Path, name: str) -> bool:
+        known = self._mentioned.setdefault(path, {})
+        if name not in known:
+            known[name] = next(word_endings(self.text(path), name), -1) >= 0
+        return known[name]
 
     def users_by_level(self, path: Path, names: set[str]) -> Iterator[dict[Path, list[str]]]:
         """The files that use these top-level names, then those that use what they define, and so on.
@@ -177,6 +184,7 @@ class Program:
             self._drop(self._modules[path])
         self._broken.discard(path)
         self._users.clear()
+        self._mentioned.pop(path, None)
         methods = _METHOD.findall(self._texts.get(path, ""))
         self._text_size -= len(self._texts.pop(path, ""))
         if methods != _METHOD.findall(self.text(path)):

@@ -46,6 +46,7 @@ class Guards:
         self._decisions = [0]
         self._interned: dict[tuple[int, Guard, Guard], Guard] = {}
         self._conjunctions: dict[int, Guard] = {}
+        """By `b * b + a` for `a < b`, which is a small number and spreads well in a hash table."""
         self._meeting: set[int] = set()
         self._settled: dict[tuple[Guard, int], Guard] = {}
 
@@ -76,7 +77,7 @@ class Guards:
             return b if a else NEVER
         if a ^ b == 1:
             return NEVER
-        key, conjunctions = a << 30 | b, self._conjunctions
+        key, conjunctions = b * b + a, self._conjunctions
         known = conjunctions.get(key)
         if known is None:
             top, a_low, a_high = self._nodes[a]
@@ -109,7 +110,7 @@ class Guards:
             return a != NEVER
         if a ^ b == 1:
             return False
-        key = a << 30 | b
+        key = b * b + a
         known = self._conjunctions.get(key)
         if known is not None:
             return known != NEVER
