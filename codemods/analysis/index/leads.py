@@ -20,7 +20,7 @@ from autograd_fix.analysis.index.syntax import Located
 if TYPE_CHECKING:
     from autograd_fix.analysis.index.program import Program
 
-_CALLED_ON_THE_OBJECT = ("__init__", "__call__", "__enter__", "forward")
+_CALLED_ON_THE_OBJECT = (*syntax.CALLED_ON_THE_OBJECT, "__enter__")
 
 
 class Leads:
