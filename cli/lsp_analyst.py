@@ -62,7 +62,7 @@ class Analyst:
             texts = {}
             for path in sorted({edit.path for edit in edits}):
                 edited = self._files.edit(
-                    path, [edit for edit in edits if edit.path == path], {inspection.digests[path]}
+                    path, [edit for edit in edits if edit.path == path], {inspection.bases[path]}
                 )
                 if isinstance(edited, SourceError):
                     break

@@ -236,7 +236,7 @@ class Engine:
             plan = Plan(self.writable - self._failures.keys())
             plan.add_all({path: self._latest[path] for path in paths})
             tasks = [
-                (path, (path, edits, plan.digests[path]))
+                (path, (path, edits, plan.bases[path]))
                 for path, edits in sorted(plan.edits.items())
                 if path not in done or done[path][0] != edits
             ]

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from autograd_fix.findings import Edit, Span
-from autograd_fix.workspace import Inspection
+from autograd_fix.workspace import Basis, Inspection
 
 Key = tuple[Path, int]
 """A finding: its file, and its index in that file's inspection."""
@@ -20,7 +20,7 @@ class Plan:
     def __init__(self, writable: Collection[Path]) -> None:
         self.writable = writable
         self.edits: dict[Path, list[Edit]] = {}
-        self.digests: dict[Path, set[bytes]] = {}
+        self.bases: dict[Path, set[Basis]] = {}
         self.applied: dict[Key, frozenset[Path]] = {}
         self.put_off: list[Key] = []
         self.fixes: Counter[Path] = Counter()
@@ -32,9 +32,9 @@ class Plan:
         for path, index in sorted(
             keys, key=lambda key: inspections[key[0]].findings[key[1]].severity != "error"
         ):
-            self._add((path, index), inspections[path].edits[index], inspections[path].digests)
+            self._add((path, index), inspections[path].edits[index], inspections[path].bases)
 
-    def _add(self, key: Key, edits: list[Edit], digests: Mapping[Path, bytes]) -> None:
+    def _add(self, key: Key, edits: list[Edit], bases: Mapping[Path, Basis]) -> None:
         if any(edit.path not in self.writable for edit in edits):
             return
         new = [edit for edit in dict.fromkeys(edits) if edit not in self._neighbours(edit)]
@@ -46,7 +46,7 @@ class Plan:
         touched = self.applied[key] = frozenset(edit.path for edit in edits)
         self.fixes[min(touched)] += 1
         for path in touched:
-            self.digests.setdefault(path, set()).add(digests[path])
+            self.bases.setdefault(path, set()).add(bases[path])
 
     def _neighbours(self, edit: Edit) -> list[Edit]:
         """The accepted edits do not overlap, so only those next to this one can touch it."""

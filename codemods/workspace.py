@@ -16,6 +16,7 @@ from autograd_fix.selection import Selection
 from autograd_fix.source.document import Contents, Document, SourceError
 from autograd_fix.source.errors import TOO_DEEP
 from autograd_fix.source.lines import Change, line_changes
+from autograd_fix.source.soundness import Seams
 
 if TYPE_CHECKING:
     from autograd_fix.check import Checker
@@ -41,6 +42,17 @@ class Target:
     """The findings whose fixes come with their lines before and after."""
 
 
+class Basis(NamedTuple):
+    """A file as it was when edits of it were rendered."""
+
+    digest: bytes
+    seams: Seams
+
+    @classmethod
+    def of(cls, document: Document) -> Basis:
+        return cls(hashlib.sha256(document.data).digest(), document.seams)
+
+
 @dataclass(frozen=True)
 class Inspection:
     """Findings are placed in the file or its cells. Edits are placed in the documents' text."""
@@ -50,8 +62,7 @@ class Inspection:
     problems: tuple[SourceError, ...] = ()
     edits: Mapping[int, list[Edit]] = field(default_factory=dict)
     """The rendered fixes, by the index of their finding."""
-    digests: Mapping[Path, bytes] = field(default_factory=dict)
-    """Of each file as it was when its edits were rendered."""
+    bases: Mapping[Path, Basis] = field(default_factory=dict)
     needs_second_look: bool = False
 
     def narrowed(self, is_wanted: Callable[[Finding | Note], bool]) -> Inspection:
@@ -119,9 +130,9 @@ class Workspace:
     def inspect(self, target: Target, render: Rendering) -> Inspection | SourceError:
         return self._guarded(target.path, lambda: self._inspect(target, render))
 
-    def edit(self, path: Path, edits: list[Edit], digests: set[bytes]) -> Edited | SourceError:
+    def edit(self, path: Path, edits: list[Edit], bases: set[Basis]) -> Edited | SourceError:
         """What the file would become, verified. The workspace does not change."""
-        return self._guarded(path, lambda: self._edit(path, edits, digests))
+        return self._guarded(path, lambda: self._edit(path, edits, bases))
 
     def _guarded(self, path: Path, work: Callable[[], T]) -> T | SourceError:
         try:
@@ -167,20 +178,20 @@ class Workspace:
             notes=tuple(_placed_note(each, document) for each in notes),
             problems=document.broken_cells,
             edits={index: group for index, group in edits.items() if group},
-            digests={
-                path: _digest(document if path == target.path else project.document(path))
+            bases={
+                path: Basis.of(document if path == target.path else project.document(path))
                 for path in edited_paths
             },
             needs_second_look=report.needs_second_look,
         )
 
-    def _edit(self, path: Path, edits: list[Edit], digests: set[bytes]) -> Edited:
+    def _edit(self, path: Path, edits: list[Edit], bases: set[Basis]) -> Edited:
         before = self.document(path)
-        if digests != {_digest(before)}:
+        if {each.digest for each in bases} != {Basis.of(before).digest}:
             raise SourceError(path, "changed while it was being analysed, so it is left alone")
         changes = line_changes(before.lines, edits)
         after = before.changed(changes)
-        after.verify(before)
+        after.verify(before, changes, max(each.seams for each in bases))
         return Edited(
             before.contents, after.contents, [change.shifted(-before.parts[0].start) for change in changes]
         )
@@ -193,10 +204,6 @@ def _previews(edits: list[Edit], project: Project) -> Iterator[Preview]:
         for start, stop, new in line_changes(lines, [edit for edit in edits if edit.path == path]):
             following = () if start < stop else tuple(filter(str.strip, lines[stop : stop + 1]))
             yield Preview(path, *document.locate(start + 1), tuple(lines[start:stop]), tuple(new), following)
-
-
-def _digest(document: Document) -> bytes:
-    return hashlib.sha256(document.data).digest()
 
 
 def _located(span: Span, document: Document) -> tuple[int | None, Span]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import re
 import stat
-import warnings
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +25,7 @@ from autograd_fix.source.errors import (
 )
 from autograd_fix.source.lines import Change, line_changes, normalized
 from autograd_fix.source.masking import Masked, covered, identifiers, longest_chain, parse_quietly
+from autograd_fix.source.soundness import Seams, changed_parts, scopes_resolve, statement_ends
 
 __all__ = ["Contents", "Document", "Kind", "SourceError", "is_notebook"]
 
@@ -61,6 +61,7 @@ class _Parsed:
     masked: Masked | None = None
     broken_cells: tuple[SourceError, ...] = ()
     unclaimed_tree: ast.Module | None = None
+    statement_ends: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,11 @@ class Document:
             self._masked()
         return self._parsed.broken_cells
 
+    @property
+    def seams(self) -> Seams:
+        """Known once it has been parsed, with nothing masked."""
+        return tuple(end for end in self._parsed.statement_ends if not self.lines[end - 1].endswith("\\"))
+
     def parse(self) -> ast.Module:
         """A fresh tree of `code`."""
         state = self._parsed
@@ -152,6 +158,7 @@ class Document:
             self._mask_cells()
         if state.masked is None:
             tree, state.masked = self._parse_part(self.text, self.parts[0])
+            state.statement_ends = statement_ends(tree) if state.masked.code is self.text else ()
             return tree
         return self._parse_part(state.masked.code, Part(None, 0, "", ""))[0]
 
@@ -239,16 +246,17 @@ class Document:
         data = plain.splice(self.path, self.data, self.encoding, by_cell[0])
         return Document.from_bytes(self.path, data, self.encoding)
 
-    def verify(self, original: Document) -> None:
-        """Raise unless this edited document is as sound as the one that it came from."""
-        if self.kind != "notebook" and _scopes_resolve(self.text):
+    def verify(self, original: Document, changes: Sequence[Change], seams: Seams) -> None:
+        """Raise unless this edited document is as sound as the original, which has those seams."""
+        is_plain = self.kind != "notebook" and self.parts[0].header == original.parts[0].header
+        if is_plain and all(map(scopes_resolve, changed_parts(self.lines[:-1], changes, seams))):
             return
         try:
             self.parse()
             is_sound = len(self.broken_cells) <= len(original.broken_cells)
         except SourceError:
             is_sound = False
-        if not is_sound or (_scopes_resolve(original.code) and not _scopes_resolve(self.code)):
+        if not is_sound or (scopes_resolve(original.code) and not scopes_resolve(self.code)):
             raise SourceError(
                 self.path, "internal error: the fixed code would not parse, so it is left alone"
             )
@@ -280,16 +288,3 @@ def _header_for(source: str) -> str:
         return ""
     outer = {indent for indent in _INDENT_OF_CODE.findall(source) if first[1].startswith(indent)}
     return "".join(f"{indent}if True:\n" for indent in sorted((outer | {""}) - {first[1]}))
-
-
-def _scopes_resolve(code: str) -> bool:
-    """A stricter check than `ast.parse`, and cheaper, as it makes no Python objects of the tree."""
-    import symtable
-
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            symtable.symtable(code, "<fixed>", "exec")
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    return True
