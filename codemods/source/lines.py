@@ -66,21 +66,24 @@ def _change_of(lines: list[str], edits: list[Edit]) -> Change:
 
 def splice_lines(old: Sequence[str], changes: Sequence[Change]) -> list[str]:
     """Apply changes to lines that have their endings. New lines end as their neighbours do."""
-    endings = [line[len(line.rstrip("\r\n")) :] for line in old] or ["\n"]
     lines = list(old)
-    lacks_last_ending = not endings[-1]
+    lacks_last_ending = bool(lines) and not _ending(lines[-1])
     if lacks_last_ending:
-        endings[-1] = endings[-2] if len(endings) > 1 else "\n"
-        lines[-1] += endings[-1]
+        lines[-1] += _ending(lines[-2]) if len(lines) > 1 else "\n"
+    ended = lines[:] or ["\n"]
     for start, stop, new in reversed(changes):
-        last = min(max(start, stop - 1), len(endings) - 1)
+        last = min(max(start, stop - 1), len(ended) - 1)
         kept = {line.rstrip("\r\n"): line for line in lines[start:stop]}
         lines[start:stop] = [
-            kept.get(line, line + endings[min(start + index, last)]) for index, line in enumerate(new)
+            kept.get(line, line + _ending(ended[min(start + index, last)])) for index, line in enumerate(new)
         ]
     if lacks_last_ending and lines:
         lines[-1] = lines[-1].rstrip("\r\n")
     return lines
+
+
+def _ending(line: str) -> str:
+    return line[len(line.rstrip("\r\n")) :]
 
 
 def moved_range(first: int, last: int, changes: Sequence[Change]) -> tuple[int, int]:

@@ -50,6 +50,7 @@ class CallerIndex:
         self._program = program
         self._mentions = MentionIndex(program, nearest_only)
         self._search = self._mentions.search
+        self._reaching: dict[tuple[ast.AST, re.Pattern[str]], bool] = {}
 
     def of_function(self, root: Root, is_about_object: bool) -> Callers:
         """`is_about_object`: how a method's object is built matters too, and not only who calls it."""
@@ -169,7 +170,6 @@ class CallerIndex:
         found.focus.add(cls)
         if needs is not None:
             self._add_users_of_factories(found, [each.unit for each in mentions or ()], needs)
-        reaching: dict[ast.AST | None, re.Match[str] | None] = {}
         for mention in mentions or ():
             statement, unit = mention.statement, mention.unit
             if isinstance(statement, ast.ClassDef):
@@ -179,25 +179,32 @@ class CallerIndex:
                 unit.classes != cls.classes
                 and _is_use(unit.module, statement, name)
                 and not mention.before.endswith(("super(", "isinstance("))
+                and (needs is None or self._reaches(unit, needs))
             ):
-                scope = unit.classes[-1] if unit.classes else unit.function
-                if needs is not None and scope not in reaching:
-                    reaching[scope] = needs.search(_with_helpers(unit, scope))
-                if needs is None or reaching[scope]:
-                    found.roots[Root(unit)] = None
+                found.roots[Root(unit)] = None
 
     def _add_users_of_factories(self, found: Callers, builders: list[Unit], needs: re.Pattern[str]) -> None:
         """The code that reaches into what a function built, as in `vgg16().features`."""
         factories = list(dict.fromkeys(filter(_is_a_factory, builders)))
+        known = set(factories)
         for factory in islice(factories, limits.CALLERS):
             for user in dict.fromkeys(
                 each.unit for each in self._search(factory.module, factory.name, factory.name) or ()
             ):
-                if needs.search(_with_helpers(user, user.classes[-1] if user.classes else user.function)):
+                if self._reaches(user, needs):
                     found.roots[Root(user)] = None
                     found.focus.add(factory)
-                elif user not in factories and _is_a_factory(user):
+                elif user not in known and _is_a_factory(user):
+                    known.add(user)
                     factories.append(user)
+
+    def _reaches(self, user: Unit, needs: re.Pattern[str]) -> bool:
+        """Whether it, the rest of its class, or a helper of theirs has that text."""
+        scope = user.classes[-1] if user.classes else user.function
+        key = scope or user.module.tree, needs
+        if key not in self._reaching:
+            self._reaching[key] = needs.search(_with_helpers(user, scope)) is not None
+        return self._reaching[key]
 
     def _add(self, found: Callers, mentions: list[Mention] | None, callee: Unit) -> None:
         found.too_many |= mentions is None

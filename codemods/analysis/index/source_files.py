@@ -269,7 +269,7 @@ class Module:
 
     def _is_torchs(self, name: str, member: str) -> bool:
         """`F.relu` with no import in sight, and not some variable called `F`."""
-        if name in self.bindings or re.search(rf"(?<![\w.]){name}(?:, \w+)* ?=[^=]", self.code):
+        if name in self.bindings or re.search(rf"{name}(?<![\w.]{name})(?:, \w+)* ?=[^=]", self.code):
             return False
         if name == "nn":
             return facts.layer(member) is not None or member in (
@@ -359,7 +359,7 @@ class Module:
         if cls not in self._assigned:
             methods = [s for s in cls.body if isinstance(s, Definition) and s.name != "__init__"]
             text = "\n".join(self.text_of(method) for method in methods)
-            found = re.findall(r"self\.(?:(\w+)(?=[\w., ]*(?::[^=\n]+)?[-+*/]?=[^=])|\w+\(.(\w+))", text)
+            found = re.findall(r"self\.(?:(\w+)\b(?=[\w., ]*(?::[^=\n]+)?[-+*/]?=[^=])|\w+\(.(\w+))", text)
             self._assigned[cls] = frozenset(name for pair in found for name in pair)
         return self._assigned[cls]
 

@@ -128,9 +128,9 @@ def dotted(node: ast.expr) -> str | None:
 
 def last_name(node: ast.expr) -> str:
     """`c` of `a.b.c` or of `a.b.c(...)`."""
-    if isinstance(node, ast.Call):
+    if type(node) is ast.Call:
         node = node.func
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+    return node.attr if type(node) is ast.Attribute else node.id if type(node) is ast.Name else ""
 
 
 def mentions(node: ast.AST, *words: str) -> bool:

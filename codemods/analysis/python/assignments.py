@@ -87,15 +87,15 @@ def _can_be_assigned(m: Machine, holder: Value, name: str) -> bool:
 
 
 def assign(m: Machine, target: ast.expr, value: Value) -> None:
-    if isinstance(target, ast.Name):
+    if type(target) is ast.Name:
         if type(value) is Data and len(value.base.names) < limits.ALIAS_NAMES:
             value.base.names += ((target.id, m.spot(target)),)
         if m.stack.frame.function is None and m.frame.module.document.kind == "notebook":
             _assign_in_notebook(m, target, value)
         names.store(m, target.id, value)
-    elif isinstance(target, ast.Attribute):
+    elif type(target) is ast.Attribute:
         set_attribute(m, m.evaluate(target.value), target, value)
-    elif isinstance(target, ast.Subscript):
+    elif type(target) is ast.Subscript:
         _set_item(m, locate(m, target.value), m.evaluate(target.slice), target, value)
     elif isinstance(target, (ast.Tuple, ast.List)):
         _assign_several(m, target, value)

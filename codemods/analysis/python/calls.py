@@ -155,22 +155,22 @@ def _call_attribute(m: Machine, callee: Value, name: str, arguments: Arguments, 
 
 
 def call(m: Machine, callee: Value, arguments: Arguments, at: Located) -> Value:
-    if isinstance(callee, External):
+    if type(callee) is External:
         return _call_external(m, callee.name, arguments, at)
-    if isinstance(callee, Instance):
+    if type(callee) is Instance:
         return classes.call_instance(m, callee, arguments, at)
-    if isinstance(callee, Partial):
+    if type(callee) is Partial:
         return call(m, callee.function, _merged(callee.arguments, arguments), at)
-    if isinstance(callee, Function):
+    if type(callee) is Function:
         return functions.call(m, callee, arguments, at)
     if isinstance(callee, Choice):
         usable = [(guard, option) for guard, option in callee.options if not isinstance(option, Const)]
         return m.each(Choice(usable or callee.options), lambda option: call(m, option, arguments, at))
-    if isinstance(callee, Class):
+    if type(callee) is Class:
         return classes.instantiate(m, callee, arguments, at)
-    if isinstance(callee, Method):
+    if type(callee) is Method:
         return _call_native(m, callee, arguments, at)
-    if isinstance(callee, Mode):
+    if type(callee) is Mode:
         return _call_in_mode(m, callee, arguments, at)
     return candidate_models.call(m, callee if isinstance(callee, Data) else m.lost(), arguments, at)
 

@@ -42,9 +42,9 @@ _ORDERINGS: dict[type[ast.cmpop], Callable[[Any, Any], Any]] = {
 
 def test(m: Machine, node: ast.expr) -> Guard:
     """The running paths on which the expression is true."""
-    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+    if type(node) is ast.UnaryOp and isinstance(node.op, ast.Not):
         return m.guards.without(m.path, test(m, node.operand))
-    if isinstance(node, ast.BoolOp):
+    if type(node) is ast.BoolOp:
         path, is_and = m.path, isinstance(node.op, ast.And)
         with m.paths.only(path):
             settled = []
@@ -60,7 +60,7 @@ def test(m: Machine, node: ast.expr) -> Guard:
     holds = truth(m, value, node)
     if holds and holds != m.path and syntax.is_switch_name(syntax.last_name(node) or _string_argument(node)):
         m.paths.mark_deliberate(holds)
-    elif isinstance(node, ast.Call) and holds and holds != m.path and _asks_about_gradient(m, node):
+    elif type(node) is ast.Call and holds and holds != m.path and _asks_about_gradient(m, node):
         # Which answer means "no gradient" is out of sight, and either way the author has thought of it.
         m.paths.mark_deliberate(holds)
         m.paths.mark_deliberate(m.guards.without(m.path, holds))
@@ -209,7 +209,7 @@ def _is_never(value: Value, constant: Const) -> bool:
 
 
 def identity(value: Value) -> object:
-    if isinstance(value, Data) and value.is_item and value.kind is Kind.UNKNOWN and value.produced_by is None:
+    if type(value) is Data and value.is_item and value.kind is Kind.UNKNOWN and value.produced_by is None:
         return id(value.base)  # a field of the settings, however often it is read
     return repr(value.value) if isinstance(value, Const) and not value.is_setting else id(value)
 

@@ -211,7 +211,7 @@ def _text(m: Machine, node: ast.JoinedStr) -> Value:
 
 def _binary(m: Machine, node: ast.BinOp) -> Value:
     values = [m.evaluate(node.left), m.evaluate(node.right)]
-    result = operators.binary(m, node.op, Arguments(values, nodes={0: node.left, 1: node.right}), node)
+    result = operators.binary(m, node.op, Arguments(values, {}, {0: node.left, 1: node.right}), node)
     computed_names.note_operation(result, node.op, *values)
     return result
 

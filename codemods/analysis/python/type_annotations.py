@@ -30,11 +30,11 @@ def class_of(node: ast.expr | None) -> ast.expr | None:
 
 
 def _type_names(node: ast.expr) -> list[str]:
-    if isinstance(node, ast.BinOp):
+    if type(node) is ast.BinOp:
         return _type_names(node.left) + _type_names(node.right)
-    if isinstance(node, ast.Constant):
+    if type(node) is ast.Constant:
         return [] if node.value is None else [str(node.value).rpartition(".")[2]]
-    if isinstance(node, ast.Subscript):
+    if type(node) is ast.Subscript:
         if syntax.last_name(node.value) not in ("Optional", "Union"):
             return _type_names(node.value)
         parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]

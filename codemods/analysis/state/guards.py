@@ -185,14 +185,16 @@ class Guards:
         return known
 
     def _node(self, top: int, low: Guard, high: Guard) -> Guard:
-        plain, negated = (top, low, high), (top, low ^ 1, high ^ 1)
-        if low & 1:
-            plain, negated = negated, plain
-        nodes = self._nodes
-        new = len(nodes)
-        known = self._interned.setdefault(plain, new)
-        if known == new:
-            cubes = self._cubes
-            nodes += plain, negated
-            cubes += cubes[plain[1]] + cubes[plain[2]], cubes[negated[1]] + cubes[negated[2]]
-        return known | low & 1
+        if is_negated := low & 1:
+            low, high = low ^ 1, high ^ 1
+        plain, nodes = (top, low, high), self._nodes
+        known = self._interned.get(plain)
+        if known is None:
+            known, cubes = len(nodes), self._cubes
+            self._interned[plain] = known
+            nodes.append(plain)
+            cubes.append(cubes[low] + cubes[high])
+            low, high = low ^ 1, high ^ 1
+            nodes.append((top, low, high))
+            cubes.append(cubes[low] + cubes[high])
+        return known + 1 if is_negated else known

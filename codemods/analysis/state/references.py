@@ -128,20 +128,20 @@ def _has_graph(value: Value) -> bool:
 
 
 def _parts(value: Value) -> Iterable[Value]:
-    if isinstance(value, Data):
+    if type(value) is Data:
         return value.attributes.values() if value.attributes else ()
-    if isinstance(value, Items):
+    if type(value) is Items:
         return () if value.rest is None else (value.rest,)
-    if isinstance(value, Table):
+    if type(value) is Table:
         return [*value.entries.values(), *(() if value.rest is None else (value.rest,))]
-    if isinstance(value, Instance):
+    if type(value) is Instance:
         pending = value.pending[0].everything() if value.pending else []
         return [*value.attributes.values(), *pending, *(() if value.children is None else (value.children,))]
-    if isinstance(value, Partial):
+    if type(value) is Partial:
         return [value.function, *value.arguments.everything()]
-    if isinstance(value, Method):
+    if type(value) is Method:
         return (value.receiver,)
-    if isinstance(value, Function) and value.closure is not None:
+    if type(value) is Function and value.closure is not None:
         return [*(value.defaults or {}).values(), *_captured(value, value.closure)]
     return ()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import heapq
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from autograd_fix.analysis import limits
@@ -79,7 +79,7 @@ class How(Enum):
     OTHER = "other"
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Site:
     """The code that a rewrite would change: a statement, a call, or the `True` of a flag."""
 
@@ -88,17 +88,9 @@ class Site:
     how: How
 
 
-@dataclass(eq=False)
 class Write:
     """One execution of a site. The op describes it, and each tensor that it may reach gets a copy."""
 
-    site: Site
-    spot: Spot
-    op: str
-    expression: ast.expr | None = None
-    """The target as it is spelt; for an item, the tensor that holds it."""
-    operands: Tensors = field(default_factory=list)
-    """The other tensors whose values go into the result."""
     node: Node | None = None
     flag: Flag | None = None
     twin: str | None = None
@@ -123,7 +115,7 @@ class Write:
     obstacle: str | None = None
     """Why the write cannot be made out of place."""
 
-    target: Data = field(init=False)
+    target: Data
     guard: Guard = NEVER
     time: int = 0
     level: Grad = Grad.NO
@@ -162,6 +154,13 @@ class Write:
     is_statement: bool = False
     """A call whose result is dropped, so that a rewrite must assign it."""
     shadow_of: Write | None = None
+
+    def __init__(self, site: Site, spot: Spot, op: str, expression: ast.expr | None) -> None:
+        self.site, self.spot, self.op = site, spot, op
+        self.expression = expression
+        """The target as it is spelt; for an item, the tensor that holds it."""
+        self.operands: Tensors = []
+        """The other tensors whose values go into the result."""
 
     @property
     def is_rewritable(self) -> bool:
