@@ -80,27 +80,39 @@ class _Check:
         faulty = {
             write.site.node for case in cases for write in case.writes if write.site.how is not How.FLAG
         }
-        warnings, declined = [], []
+        warnings: list[tuple[Verdict, Finding]] = []
+        declined: list[tuple[Verdict, Note]] = []
         for verdict in self.verdicts(self.module).values():
             if verdict.site.node not in faulty and verdict.is_ours(self.assume_tensors):
                 outcome = self._warning(verdict)
-                warnings.append(outcome) if isinstance(outcome, Finding) else declined.append(outcome)
+                if isinstance(outcome, Finding):
+                    warnings.append((verdict, outcome))
+                else:
+                    declined.append((verdict, outcome))
         proofs = [(fault.spot.node, proof, fault.rule.code) for fault, proof in cleared]
         proofs += [(function, proof, function.name) for function, proof in self.survey.never_recorded]
         disproved = (
             Note(self.module.path, self.module.span(node), "cleared", proof, detail)
             for node, proof, detail in proofs
         )
-        edited = {self.module.unit_at(finding.span.line) for finding in warnings}
-        # Callers show the dtypes, and run only while they have writes of their own.
-        may_change = bool(errors) or any(
-            self.module.unit_at(each.span.line) in edited or each.reason == out_of_place.OTHER_DTYPE
-            for each in declined
-        )
+        findings = [*errors, *(finding for _, finding in warnings)]
+        notes = [*(note for _, note in declined), *self._unfinished(), *disproved]
         return FileReport(
-            tuple(sorted([*errors, *warnings], key=lambda finding: finding.span)),
-            tuple(sorted([*declined, *self._unfinished(), *disproved], key=lambda each: each.span)),
-            may_change,
+            tuple(sorted(findings, key=lambda each: each.span)),
+            tuple(sorted(notes, key=lambda each: each.span)),
+            bool(errors) or self._may_free_a_write([verdict for verdict, _ in warnings], declined),
+        )
+
+    def _may_free_a_write(self, rewritten: list[Verdict], declined: list[tuple[Verdict, Note]]) -> bool:
+        """A rewrite changes who shares the memory that it wrote, and lifts no obstacle on any other."""
+        edited = {self.module.unit_at(each.site.node.lineno) for each in rewritten}
+        written = {write.target.storage for each in rewritten for write in each.writes}
+        shared = written.union(*(storage.united for storage in written))
+        return any(
+            # Callers show the dtypes, and run only while they have writes of their own.
+            note.reason == out_of_place.OTHER_DTYPE
+            or (self.module.unit_at(note.span.line) in edited and not verdict.is_blocked_outside(shared))
+            for verdict, note in declined
         )
 
     def _unfinished(self) -> Iterator[Note]:

@@ -14,7 +14,7 @@ from autograd_fix.analysis.driver.survey import Survey
 from autograd_fix.analysis.index import intent, syntax
 from autograd_fix.analysis.state.frames import Spot
 from autograd_fix.analysis.state.tape import How, Site, Write
-from autograd_fix.analysis.state.tensors import Grad, Kind, Origin
+from autograd_fix.analysis.state.tensors import Grad, Kind, Origin, Storage
 
 READ_ELSEWHERE = "another reference reads the tensor after the write"
 UNKNOWN_KIND = "nothing shows that the target is a tensor"
@@ -67,6 +67,14 @@ class Verdict:
             {Kind.NUMBER, Kind.ARRAY} if self.site.how is How.AUGMENTED else set()
         )
         return None if self.kinds <= allowed else (MIXED_KINDS, None)
+
+    def is_blocked_outside(self, storages: set[Storage]) -> bool:
+        """Whether it has an obstacle on memory that none of these storages may share."""
+        return any(
+            (write.obstacle or write.observer) and write.target.storage not in storages
+            for write in self.writes
+            if write.kind is not Kind.NUMBER and not write.uncertain
+        )
 
     def is_ours(self, assume_tensors: bool) -> bool:
         """Whether it is an in-place op on what may be a tensor that carries gradient."""
