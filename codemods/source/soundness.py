@@ -22,16 +22,17 @@ def statement_ends(tree: ast.Module) -> list[int]:
 
 def changed_parts(new_lines: Sequence[str], changes: Sequence[Change], seams: Seams) -> list[str]:
     """The new text of each part between old seams that a change has touched."""
-    parts: dict[int, int] = {}
-    first = last = growth = 0
+    parts: list[slice] = []
+    growth = 0
     for start, stop, lines in changes:
         before, after = bisect_right(seams, start), bisect_left(seams, max(stop, start + 1))
-        seam = (seams[before - 1] if before else 0) + growth
-        if start + growth >= last:
-            first = seam
+        if parts and (parts[-1].stop is None or start + growth < parts[-1].stop):
+            first = parts.pop().start
+        else:
+            first = (seams[before - 1] if before else 0) + growth
         growth += len(lines) - (stop - start)
-        last = parts[first] = seams[after] + growth if after < len(seams) else len(new_lines) + 1
-    return ["\n".join(new_lines[first:last]) + "\n" for first, last in parts.items()]
+        parts.append(slice(first, seams[after] + growth if after < len(seams) else None))
+    return ["\n".join(new_lines[part]) + "\n" for part in parts]
 
 
 def scopes_resolve(code: str) -> bool:
