@@ -60,9 +60,9 @@ def explain(
             raise UsageError("explain takes one rule at a time")
         text = pages.page(rule)
     elif subject == "-" or os.path.exists(subject):
-        text = _answer(_read(subject), paths or [])
+        text = _answer(_read(subject), paths or [], console.wants_colour(sys.stdout))
     elif " " in subject.strip():
-        text = _answer(subject, paths or [])
+        text = _answer(subject, paths or [], console.wants_colour(sys.stdout))
     elif "." in subject or os.sep in subject:
         raise UsageError(f"{subject}: does not exist")
     else:
@@ -102,7 +102,18 @@ def _read(name: str) -> str:
     return data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
 
 
-def _answer(text: str, paths: list[Path]) -> str:
+def answer_to_crash(traceback: str) -> list[str]:
+    """The lines that `explain` gives for it. None unless it ends in one of autograd's errors."""
+    if message.parse(traceback) is None:
+        return []
+    return [
+        "This is what its error says, read against the source:",
+        "",
+        *_answer(traceback, [], False).splitlines(),
+    ]
+
+
+def _answer(text: str, paths: list[Path], colour: bool) -> str:
     from autograd_fix.cli.likeliest_lines import likeliest_lines
 
     error, code = message.parse(text), post.program_in(text)
@@ -112,7 +123,7 @@ def _answer(text: str, paths: list[Path]) -> str:
             "paste the whole line that starts with RuntimeError"
         )
     error = error or message.TorchError(message.Kind.OVERWRITTEN)
-    decoded, colour = decoding.decode(error), console.wants_colour(sys.stdout)
+    decoded = decoding.decode(error)
     lines = _in_words(decoded, colour)
     if decoded.rules:
         lines += ["", *likeliest_lines(error, decoded.rules, code, paths, colour)]

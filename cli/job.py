@@ -14,6 +14,7 @@ from autograd_fix.cli.console import UsageError, emit
 from autograd_fix.cli.discovery import Discovery
 from autograd_fix.cli.formats import OutputFormat
 from autograd_fix.cli.patches import Patch
+from autograd_fix.cli.report_file import check_report_path, write_report
 from autograd_fix.cli.review import Interview, Silencer
 from autograd_fix.cli.settings import SettingsFinder
 from autograd_fix.cli.summary import Mode, Summary, note_lines
@@ -104,16 +105,16 @@ class Job:
         presentation = Presentation(
             console.wants_colour(stream),
             self.absolute_paths,
-            engine.workspace.document,
-            engine.writable,
-            self.settings.allows_unsafe_fixes,
+            writable=engine.writable,
+            unsafe_in=self.settings.allows_unsafe_fixes,
         )
         return Interview(engine.workspace, presentation, stream)
 
     def _discover(self, found: Discovery) -> dict[Path, Contents]:
         overlays = self._add_stdin(found, self.stdin) if self.stdin is not None else {}
         found.add_all(self.paths)
-        self._check_output_file(found)
+        if self.output_file:
+            check_report_path(self.output_file, found.targets)
         if self.line_ranges:
             if len(found.targets) > 1 or any(os.path.isdir(path) for path in self.paths):
                 raise UsageError("--line-ranges takes one file")
@@ -138,10 +139,6 @@ class Job:
         if self.stdin_filename is None:
             found.targets[path] = replace(found.targets[path], scope=Scope.alone(path))
         return {path: document.contents}
-
-    def _check_output_file(self, found: Discovery) -> None:
-        if self.output_file and Path(os.path.realpath(self.output_file)) in found.targets:
-            raise UsageError(f"--output-file would overwrite {self.output_file}, which is being checked")
 
     def _work(self, engine: Engine, reviewer: Silencer | None) -> tuple[list[FileChange], Report]:
         if self.mode == "report":
@@ -203,14 +200,6 @@ class Job:
             return console.EXIT_TROUBLE
         remains = report.findings or (changes and self.mode == "diff")
         return console.EXIT_FINDINGS if remains and not self.exit_zero else 0
-
-
-def write_report(path: Path, text: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8", errors="backslashreplace")
-    except OSError as error:
-        raise UsageError(f"{path}: cannot be written: {error.strerror}") from None
 
 
 def _stdin_document(path: Path, data: bytes) -> Document:

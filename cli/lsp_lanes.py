@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from autograd_fix import spawning
 from autograd_fix.cli.lsp_analyst import Analyst
 from autograd_fix.source.document import Contents
 
@@ -46,10 +47,8 @@ class _Lane:
         self._start()
 
     def _start(self) -> None:
-        context = multiprocessing.get_context("spawn")  # a fork would copy the server's threads and streams
-        self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
-        self._process.start()
+        self._connection, theirs = multiprocessing.Pipe()
+        self._process = spawning.start("spawn", _serve, theirs)  # a fork would copy the server's threads
         theirs.close()
         self._known: Mapping[Path, Contents] = {}
 

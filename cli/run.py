@@ -11,6 +11,7 @@ from typer.core import TyperCommand
 
 from autograd_fix.cli.console import UsageError
 from autograd_fix.cli.formats import OutputFormat
+from autograd_fix.cli.report_file import check_report_path
 from autograd_fix.cli.run_job import RunJob
 from autograd_fix.cli.settings import Layer, Settings, SettingsFinder
 from autograd_fix.trace.journal import Plan
@@ -30,7 +31,7 @@ Options:
   --steps N      stop after N optimizer steps
   --keep-going   train on: copy what a write would spoil, and report each fault
   --diff         only the patch on stdout      --write   apply it (also --fix)
-  --verify       run the patch on a copy, and compare its gradients
+  --verify       run the patch, writing no file, and compare its gradients
   --unsafe-fixes, --keep-dtype, --assume-tensors, --minimal, --isolated
   --select, --ignore RULES    codes, prefixes or names
   --output-format full|concise|json|github|sarif, -o, --output-file PATH
@@ -82,7 +83,7 @@ def run(
         raise UsageError(f"--statistics has no {output_format.value} format")
     program = _program(words, is_module)
     if output_file is not None:
-        _check_output_file(output_file, program)
+        check_report_path(output_file, program.scripts)
     flags = Layer.from_flags(
         minimal=minimal,
         unsafe_fixes=unsafe_fixes,
@@ -138,10 +139,3 @@ def _program(words: list[str], is_module: bool) -> Program:
     except TorchUnavailable as error:
         raise UsageError(str(error)) from None
     return Program(name, arguments, is_module)
-
-
-def _check_output_file(path: Path, program: Program) -> None:
-    if path.is_dir():
-        raise UsageError(f"{path}: cannot be written: it is a folder")
-    if path.exists() and (path.suffix == ".py" or path.resolve() in program.scripts):
-        raise UsageError(f"--output-file would overwrite {path}, which is source code")

@@ -13,9 +13,10 @@ from autograd_fix.cli import PROGRAM, console, formats
 from autograd_fix.cli.console import UsageError, display_path, emit, printable
 from autograd_fix.cli.dependency_report import ways_on
 from autograd_fix.cli.discovery import is_generated_file
+from autograd_fix.cli.explain import answer_to_crash
 from autograd_fix.cli.formats import OutputFormat
-from autograd_fix.cli.job import write_report
 from autograd_fix.cli.patches import Patch
+from autograd_fix.cli.report_file import write_report
 from autograd_fix.cli.settings import SettingsFinder
 from autograd_fix.cli.summary import Mode, counted
 from autograd_fix.cli.text_report import Presentation
@@ -27,10 +28,11 @@ from autograd_fix.source.errors import SourceError
 from autograd_fix.trace import launch
 from autograd_fix.trace.faults import state_of_gradients
 from autograd_fix.trace.journal import Plan
-from autograd_fix.trace.launch import Outcome, Signals
-from autograd_fix.trace.mirror import TooLarge
+from autograd_fix.trace.launch import Outcome
 from autograd_fix.trace.program import Program
 from autograd_fix.trace.repair import Repair
+from autograd_fix.trace.rerun.runner import Runner, what_is_repeated
+from autograd_fix.trace.signals import Signals
 from autograd_fix.trace.verify import Verdict, Verifier
 
 _STDERR = 2
@@ -65,7 +67,7 @@ class RunJob:
 
     def run(self) -> int:
         signals, rank, started = Signals(), launch.torchrun_rank(), time.time()
-        verifier = self._verifier(signals, rank)
+        runner = self._runner(signals, rank)
         report_is_data = not self.output_format.is_for_people and self.output_file is None
         stdout = _STDERR if self.mode == "diff" or report_is_data else None
         with contextlib.ExitStack() as holding:
@@ -78,23 +80,27 @@ class RunJob:
                     outcome = launch.run_as_rank(self.program, self.plan, signals, stdout, rank)
             except OSError as error:
                 raise UsageError(f"cannot run {self.program.target}: {error}") from None
+            verifier = Verifier(runner, outcome.record, self.plan.steps) if runner else None
             return outcome.status if rank else self._conclude(outcome, started, verifier)
 
-    def _verifier(self, signals: Signals, rank: int | None) -> Verifier | None:
+    def _runner(self, signals: Signals, rank: int | None) -> Runner | None:
         if not self.verify:
             return None
         if rank is not None:
             raise UsageError(
                 f"--verify must start the ranks itself: `{PROGRAM} run --verify -- torchrun ...`"
             )
-        try:
-            return Verifier(self.program, self.plan.steps, signals)
-        except (TooLarge, OSError) as error:
-            raise UsageError(f"--verify: {error}") from None
+        return Runner(signals)
 
     def _conclude(self, outcome: Outcome, started: float, verifier: Verifier | None) -> int:
         faults = [fault for fault in outcome.record.faults if fault.rule in self.rules]
-        repair = Repair(faults, started, self.settings.selection_for, is_generated_file)
+        repair = Repair(
+            faults,
+            started,
+            self.settings.selection_for,
+            is_generated_file,
+            circumstances=outcome.record.circumstances,
+        )
         stream = sys.stderr if self.mode == "diff" else sys.stdout
         report = self._render(repair.findings, self.output_file is None and console.wants_colour(stream))
         if self.output_file is None:
@@ -113,9 +119,12 @@ class RunJob:
             lines.append(f"With --keep-going, {state_of_gradients(outcome.record.faults)}.")
         if verifier:
             verdict = patching.verdict
+            lines += [what_is_repeated()] if verdict and not self.quiet else []
             lines.append(
                 f"{verdict.result}: {verdict.reason}." if verdict else "There is no patch to verify."
             )
+        if outcome.record.untraced and outcome.failed:
+            lines += answer_to_crash(outcome.record.crash)
         # A working program's stdout stays its own.
         is_for_people = self.output_format.is_for_people and faults
         emit("".join(printable(line) + "\n" for line in lines), stream if is_for_people else sys.stderr)
@@ -165,11 +174,14 @@ class RunJob:
             yield "Every traced fault is of a rule that --select or --ignore leaves out."
         elif record.ran_backward:
             yield "Traced no fault in the code that ran."
-        else:
+        elif not record.untraced:
             missing = "ran no backward pass" if record.imported_torch else "did not import torch"
             yield f"Traced no fault, but the program {missing}."
             if self.program.is_command and not record.imported_torch:
                 yield "A process is not traced under `python -I`, or if PYTHONPATH loses its first entry."
+        yield from (f"The program ran without the tracer: {reason}." for reason in record.untraced)
+        if outcome.has_background_jobs:
+            yield "The command left jobs running in the background. To trace them, end it with `wait`."
         if "fault" in record.stopped_by:
             yield "Stopped the program after its first faulty backward; --keep-going lets it run on."
         elif "steps" in record.stopped_by and self.plan.steps:
@@ -202,5 +214,7 @@ class RunJob:
             yield f"--unsafe-fixes cures {counted(len(withheld), 'fault')}, by changing what is trained."
         for path, reason in repair.off_limits.items():
             yield f"{display_path(path)} {reason}, so it gets no fix."
+        if any(fault.is_recomputed and not fault.rule.is_of_training for fault in repair.faults):
+            yield "Give the checkpoint a clone of that tensor as an argument, and use only that inside."
         if None in safeties:
             yield f"No fix in your code for {counted(safeties.count(None), 'fault')}."

@@ -14,28 +14,49 @@ from autograd_fix.source.document import Document, SourceError
 from autograd_fix.workspace import Inspection, Workspace
 
 
+def _ask(root: Path, *words: str) -> bytes:
+    try:
+        return git.ask(root, *words)
+    except git.GitError as error:
+        raise UsageError(f"--since: git failed in {root}: {error}") from None
+
+
+def _commit_named(root: Path, ref: str) -> str:
+    _ask(root, "rev-parse", "--git-dir")  # so that a refusal of the repository is not taken for a wrong name
+    name = ref.removesuffix("...") + "^{commit}"
+    found = git.output(root, "rev-parse", "--verify", "--end-of-options", name)
+    if found and ref.endswith("..."):
+        found = git.output(root, "merge-base", found.decode().strip(), "HEAD")
+    if not found:
+        raise UsageError(f"--since: git finds no commit {ref!r} in {root}")
+    return found.decode().strip()
+
+
 class _Commit:
-    def __init__(self, root: Path, ref: str) -> None:
+    def __init__(self, root: Path, commit: str) -> None:
         self._root = root
-        found = git.output(
-            root, "rev-parse", "--verify", "--end-of-options", ref.removesuffix("...") + "^{commit}"
-        )
-        if found and ref.endswith("..."):
-            found = git.output(root, "merge-base", found.decode().strip(), "HEAD")
-        if not found:
-            raise UsageError(f"--since: git finds no commit {ref!r} in {root}")
-        self._id = found.decode().strip()
-        renames = git.names(
-            root, "diff", "--name-status", "--find-renames", "--diff-filter=R", self._id, "--"
-        )
+        entries = (each.split("\t", 1) for each in git.split(_ask(root, "ls-tree", "-rz", commit)))
+        self._objects = {name: details.split()[2] for details, name in entries}
+        renames = git.split(_ask(root, "diff", "-z", "--name-status", "-M", "--diff-filter=R", commit, "--"))
         self._old_names = dict(zip(renames[2::3], renames[1::3], strict=True))
+        self._submodules: dict[Path, _Commit] = {}
+
+    def _object(self, path: Path) -> str | None:
+        name = path.relative_to(self._root).as_posix()
+        return self._objects.get(self._old_names.get(name, name))
 
     def text_of(self, path: Path) -> str:
-        """Empty for a file that it lacks."""
-        name = path.relative_to(self._root).as_posix()
-        data = git.output(self._root, "cat-file", "blob", f"{self._id}:{self._old_names.get(name, name)}")
+        """Empty for a file that it lacks. A submodule's file is read at the commit that this one records."""
+        folders = (each for each in path.parents if each != self._root and each.is_relative_to(self._root))
+        for folder in (each for each in folders if os.path.exists(each / ".git")):
+            if commit := self._object(folder):
+                if folder not in self._submodules:
+                    self._submodules[folder] = _Commit(folder, commit)
+                return self._submodules[folder].text_of(path)
+        if (blob := self._object(path)) is None:
+            return ""
         try:
-            return "" if data is None else Document.from_bytes(path, data).text
+            return Document.from_bytes(path, _ask(self._root, "cat-file", "blob", blob)).text
         except SourceError:
             return ""
 
@@ -50,7 +71,7 @@ class Since:
             if root is None:
                 raise UsageError(f"--since: {display_path(path)} is not in a git repository")
             if root not in self._commits:
-                self._commits[root] = _Commit(root, ref)
+                self._commits[root] = _Commit(root, _commit_named(root, ref))
 
     def narrow(self, inspection: Inspection) -> Inspection:
         documents: dict[Path, Document] = {}

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from autograd_fix.options import Options
     from autograd_fix.source.errors import SourceError
 
-__version__ = "0.2.3"
+__version__ = "0.3.0"
 __all__ = ["Finding", "FixResult", "Options", "SourceError", "check_source", "fix_source"]
 
 _HOMES = {

@@ -26,7 +26,7 @@ _BYTES_PER_JOB = 500_000
 _FAILED = Inspection()
 
 T = TypeVar("T")
-Review = Callable[[Mapping[Path, Inspection]], Mapping[Path, Mapping[int, list[Edit]]]]
+Review = Callable[[Mapping[Path, Inspection], Collection[Key]], Mapping[Path, Mapping[int, list[Edit]]]]
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,7 @@ class Engine:
         self._latest: dict[Path, Inspection] = {}
         self._stale = set(self._targets)
         self._cured_at_first: dict[Key, frozenset[Path]] = {}
+        self._applied: Collection[Key] = ()
         self._changes: dict[Path, FileChange] = {}
         self._original_targets = dict(self._targets)
         self._original_overlays = dict(self.workspace.overlays)
@@ -106,7 +107,8 @@ class Engine:
     def fix(self, review: Review | None = None) -> list[FileChange]:
         """Apply the fixes to the workspace. In a round, every file is judged against the same snapshot.
 
-        `review` gets a round's inspections, and says which edits each finding is to have in fact.
+        `review` gets a round's inspections and the findings that the round before has fixed. It says which
+        edits each finding is to have in fact.
         """
         pending = set(self._targets)
         for _ in range(MAX_ROUNDS):
@@ -120,7 +122,9 @@ class Engine:
         return [change for _, change in sorted(self._changes.items()) if change.before != change.after]
 
     def _review(self, review: Review, paths: set[Path]) -> None:
-        for path, edits in review({path: self._latest[path] for path in sorted(paths)}).items():
+        for path, edits in review(
+            {path: self._latest[path] for path in sorted(paths)}, self._applied
+        ).items():
             is_first = self._latest[path] is self._first[path]
             if self._latest[path] is not _FAILED:
                 self._latest[path] = replace(self._latest[path], edits=edits)
@@ -204,6 +208,7 @@ class Engine:
     def _apply_round(self, paths: set[Path]) -> set[Path]:
         """Apply the rendered fixes of these files, and return the files that need another round."""
         plan, edited = self._plan_and_edit(paths)
+        self._applied = plan.applied.keys()
         for path, (before, after, changes) in edited.items():
             earlier = self._changes.get(path) or FileChange(path, before.data, before.data, 0)
             self._changes[path] = replace(earlier, after=after.data, fixes=earlier.fixes + plan.fixes[path])

@@ -10,10 +10,14 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
+from autograd_fix import spawning
 from autograd_fix.source.document import Contents, SourceError
 from autograd_fix.workspace import Workspace
+
+START_METHOD: Literal["fork", "spawn"] = "fork" if sys.platform == "linux" else "spawn"
+"""A fork saves the imports, but is only safe on Linux."""
 
 T = TypeVar("T")
 Task = tuple[Path, tuple[Any, ...]]
@@ -47,12 +51,9 @@ def _ctrl_c_blocked() -> Iterator[None]:
 
 class _Worker:
     def __init__(self, overlays: dict[Path, Contents]) -> None:
-        # A fork saves the imports, but is only safe on Linux.
-        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-        self.connection, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(theirs, self.connection, overlays), daemon=True)
+        self.connection, theirs = multiprocessing.Pipe()
         with _ctrl_c_blocked():
-            self.process.start()
+            self.process = spawning.start(START_METHOD, _serve, theirs, self.connection, overlays)
         theirs.close()
         self.news: dict[Path, Contents | None] = {}
         self.queue: deque[int] = deque()

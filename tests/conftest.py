@@ -54,6 +54,11 @@ class Sandbox:
         assert done.returncode == 0, done.stderr
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def sandbox(tmp_path: Path) -> Sandbox:
     root = tmp_path.resolve() / "project"

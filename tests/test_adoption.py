@@ -1,7 +1,9 @@
 """`--interactive`, `--add-noqa` and `--since`, through the command."""
 
 import json
+import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -116,3 +118,54 @@ def test_the_manuals_steps_end_in_a_green_run(committed):
     commands = re.findall(r"^autograd-fix (.*)", page.replace("origin/main", "HEAD"), re.MULTILINE)
     assert [committed.run(*each.split(), stdin="y\n").returncode for each in commands] == [1, 0, 0, 0]
     assert committed.run().returncode == 0
+
+
+@pytest.mark.parametrize(
+    "mishap", [lambda path: path.rename(path.with_suffix(".old")), lambda path: path.write_text("")]
+)
+def test_a_file_that_changes_before_its_answer_costs_no_other_answer(sandbox, mishap):
+    sandbox.write("first.py", THREE)
+    second = sandbox.write("second.py", THREE)
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sandbox.program, "-i"], cwd=sandbox.root, **pipes) as tool:
+        tool.stdout.readline()
+        mishap(second)
+        errors = tool.communicate(b"y\ny\ny\ns\ns\ns\n")[1].decode()
+    assert (tool.returncode, errors.startswith("error: second.py"), "Traceback" in errors) == (2, True, False)
+    assert "*=" not in sandbox.read("first.py")
+
+
+def test_a_fix_that_has_to_wait_keeps_its_answer(sandbox):
+    function = "def {}(x):\n    y = torch.sin(x)\n    y += {}\n    return y\n"
+    source = "import torch\n" + function.format("f", "1") + function.format("g", "x.cos().mul_(2)")
+    sandbox.write("model.py", source + function.format("h", "x.cos().mul_(2)"))
+    sandbox.run("-i", stdin="n\ny\ny\ny\nn\n")
+    assert [line.strip() for line in sandbox.read("model.py").split("\n")[3::4]] == [
+        "y += 1",
+        "y = y + x.cos().mul(2)",
+        "y = y + x.cos().mul_(2)",
+    ]
+
+
+def test_since_reads_a_submodule_at_the_recorded_commit(committed):
+    committed.write("vendor/model.py", THREE)
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
+        committed.git("-C", "vendor", *words)
+    committed.git("add", "vendor")
+    committed.git("commit", "-qm", "second")
+    assert committed.run("--since", "HEAD", "--write").returncode == 0
+    assert committed.read("vendor/model.py") == THREE
+    committed.write("vendor/model.py", THREE.replace("b *= 2", "b *= 3"))
+    assert [(each["path"], each["line"]) for each in committed.findings("--since", "HEAD")] == [
+        ("vendor/model.py", 8)
+    ]
+
+
+def test_since_passes_on_gits_refusal(committed):
+    committed.env |= {
+        "GIT_TEST_ASSUME_DIFFERENT_OWNER": "1",
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+    }
+    done = committed.run("--since", "HEAD")
+    assert (done.returncode, "safe.directory" in done.stderr) == (2, True)

@@ -146,3 +146,10 @@ def test_any_jumble_of_lines_gives_a_program_with_its_writes():
         chosen = [" " * random.choice([0, 2, 4, 8]) + each for each in random.choices(lines, k=8)]
         program = post.program_in("\n".join([*chosen, "", "y *= 2"]))
         assert any(isinstance(node, ast.AugAssign) for node in ast.walk(ast.parse(program))), chosen
+
+
+@pytest.mark.parametrize("line_end", [b"\r", b"\r\n"])
+def test_line_ends_change_nothing(sandbox, line_end):
+    text = (PASTES / "embeddings_normalised.txt").read_bytes()
+    answer = sandbox.run("explain", "-", stdin=text).stdout
+    assert sandbox.run("explain", "-", stdin=text.replace(b"\n", line_end)).stdout == answer

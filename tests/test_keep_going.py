@@ -108,3 +108,119 @@ def test_selective_checkpointing_works_as_it_does_untraced():
     with trace():
         traced = gradient()
     torch.testing.assert_close(traced, gradient())
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize(
+    "block",
+    [lambda t, other: (t * other).tanh(), lambda t, other: (t + other.expand(2, 3) * 2).tanh()],
+    ids=["saved", "only read"],
+)
+def test_a_checkpoint_is_recomputed_with_the_values_that_it_first_read(block, reentrant):
+    other, x = torch.ones(3), torch.ones(3, requires_grad=True)
+    (right,) = torch.autograd.grad(block(x, other).sum(), x)
+
+    def program():
+        y = checkpoint(lambda t: block(t, other), x, use_reentrant=reentrant)
+        other.mul_(2)
+        y.sum().backward()
+
+    with pytest.raises(AutogradFault, match="the gradients are right") as caught, trace(keep_going=True):
+        program()
+    torch.testing.assert_close((x.grad, other), (right, torch.full((3,), 2.0)))
+    assert ["checkpointed function" in each.message for each in caught.value.findings] == [True]
+
+
+def test_a_checkpoint_that_overwrites_what_it_reads_is_not_trusted():
+    scale = torch.ones(3)
+
+    def block(t):
+        y = (t * scale).tanh()
+        scale.mul_(2)
+        return y.sin()
+
+    with pytest.raises(AutogradFault, match="cannot be trusted"), trace(keep_going=True):
+        checkpoint(block, torch.ones(3, requires_grad=True), use_reentrant=False).sum().backward()
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_changed_tensor_that_no_gradient_depends_on_is_no_fault(reentrant):
+    shift, norm = torch.ones(2, 3), torch.nn.BatchNorm1d(3)
+
+    def block(t):
+        return norm(t * shift[0]).tanh() + shift[1]
+
+    with trace():
+        ys = [checkpoint(block, torch.randn(4, 3, requires_grad=True), use_reentrant=reentrant) for _ in "ab"]
+        shift.data[1] += 1
+        sum(ys).sum().backward()
+
+
+@pytest.mark.parametrize("hooks", [torch.autograd.graph.save_on_cpu, contextlib.nullcontext])
+def test_conjugate_views_keep_their_sign(hooks):
+    x = torch.tensor([1 + 2j, 3 - 1j], requires_grad=True)
+
+    def gradient(write):
+        other = torch.tensor([2 + 1j, -1j])
+        with hooks():
+            y = x * other.conj() + x * other * 3 + x.real * other.conj().imag
+        write(other)
+        return torch.autograd.grad(y.abs().sum(), x)[0]
+
+    torch.testing.assert_close(kept_going(lambda: gradient(lambda other: other.mul_(2)))[0], gradient(id))
+
+
+def test_batch_norm_writes_the_statistics_that_an_eval_forward_saved():
+    x = torch.randn(8, 3, requires_grad=True)
+
+    def gradient(trains):
+        norm = torch.nn.BatchNorm1d(3)
+        y = norm.eval()(x)
+        norm.train(trains)(x.detach() * 5)
+        return torch.autograd.grad(y.pow(2).sum(), x)[0]
+
+    assert not torch.allclose(gradient(True), gradient(False))
+    found, block = kept_going(lambda: gradient(True))
+    torch.testing.assert_close(found, gradient(False))
+    assert [each.rule.code for each in block.findings] == ["AGF105"]
+
+
+def test_a_program_that_torch_stopped_is_not_said_to_have_gone_on(sandbox):
+    sandbox.write(
+        "train.py",
+        "import sys, torch\nsys.excepthook = lambda *_: 0\ntorch.ones(2, requires_grad=True).add_(1)\n",
+    )
+    report = sandbox.run("run", "--keep-going", "train.py").stdout
+    assert "could not get past" in report and "went on" not in report
+
+
+BUFFER = """\
+import torch
+from torch.utils.checkpoint import checkpoint
+
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("scale", torch.ones(3))
+
+    def block(self, t):
+        return (t * self.scale).tanh()
+
+    def forward(self, x):
+        y = checkpoint(self.block, x, use_reentrant=False)
+        self.scale *= 2
+        return y
+
+
+Net()(torch.ones(3, requires_grad=True)).sum().backward()
+"""
+
+
+@pytest.mark.parametrize("words", [["run", "--write"], ["--write"]])
+def test_no_fix_hides_what_a_checkpoint_reads_again(sandbox, words):
+    sandbox.write("train.py", BUFFER)
+    sandbox.run(*words, "train.py")
+    assert sandbox.read("train.py") == BUFFER
+    sandbox.write("train.py", BUFFER.replace("t * self.scale", "t * self.scale.clone()"))
+    assert "train.py:15:9: AGF101" in sandbox.run("run", "train.py").stdout

@@ -5,6 +5,7 @@ import resource
 import signal
 import stat
 import subprocess
+import sys
 import time
 
 import psutil
@@ -141,3 +142,34 @@ def test_an_interrupted_run_leaves_files_whole_and_no_workers(sandbox, how):
     assert process.returncode == (130 if how == "ctrl-c" else -signal.SIGKILL)
     assert "Traceback" not in errors
     assert all(sandbox.read(name) in (LONG, fixed(LONG)) for name in names)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("train.py", "pass\n"),
+        ("notes.ipynb", "{}"),
+        ("launch", "#!/bin/sh\n"),
+        ("best.pt", "PK\0"),
+        ("pyproject.toml", "#"),
+    ],
+)
+@pytest.mark.parametrize("words", [[], ["--write"], ["run"]])
+def test_a_report_replaces_no_work_of_the_users(sandbox, name, content, words):
+    sandbox.write(name, content)
+    sandbox.write("m.py", WORKING)
+    done = sandbox.run(*words, "-o", name, "m.py")
+    assert (done.returncode, "would overwrite" in done.stderr) == (2, True)
+    assert (sandbox.read(name), sandbox.read("m.py")) == (content, WORKING)
+
+
+def test_spawned_workers_import_nothing_from_the_working_folder(sandbox):
+    for name in ("signal", "select", "types", "pickle"):
+        sandbox.write(f"{name}.py", "open('ran', 'w')\n")
+    sandbox.write("m.py", WORKING)
+    launcher = "from autograd_fix import cli, workers\nworkers.START_METHOD = 'spawn'\n"
+    script = sandbox.write("../launch.py", launcher + "if __name__ == '__main__':\n    cli.main()\n")
+    done = subprocess.run(
+        [sys.executable, script, "-j", "2"], cwd=sandbox.root, capture_output=True, text=True
+    )
+    assert (done.returncode, "m.py:5" in done.stdout, (sandbox.root / "ran").exists()) == (1, True, False)

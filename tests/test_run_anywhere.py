@@ -138,3 +138,32 @@ def test_the_cell_magic_shows_the_report_and_the_cured_cell():
     assert "AGF103" in leaf[0].text and "with torch.no_grad():\n        w -= 1" in leaf[0].text
     assert "2.718" in (text := "".join(each.text for each in kept)) and "the gradients are right" in text
     assert other[0].ename == "ZeroDivisionError"
+
+
+@pytest.mark.parametrize(
+    ("folder", "marker"),
+    [
+        ("../home/.cache/torch/hub/repo_main", "hubconf.py"),
+        ("downloads/hub/repo_main", "hubconf.py"),
+        ("vendor", "shifts-1.0-py3.11.egg-info/PKG-INFO"),
+        ("../elsewhere", "setup.py"),
+    ],
+)
+def test_write_edits_nothing_outside_the_project(sandbox, folder, marker):
+    library = "def shift(x):\n    y = x.exp()\n    y += 1\n    return y\n"
+    sandbox.write(f"{folder}/shifts.py", library)
+    sandbox.write(f"{folder}/{marker}", "Name: shifts\nVersion: 1.0\n")
+    program = (
+        f"import sys, torch\ntorch.hub.set_dir('downloads/hub')\nsys.path.append({folder!r})\nimport shifts\n"
+    )
+    sandbox.write("train.py", program + "shifts.shift(torch.ones(2, requires_grad=True)).sum().backward()\n")
+    assert sandbox.run("run", "--write", "train.py").returncode == 1
+    assert sandbox.read(f"{folder}/shifts.py") == library
+
+
+def test_a_projects_own_egg_info_does_not_make_it_installed(sandbox):
+    sandbox.write("train.py", FAULTY)
+    sandbox.write("setup.py", "")
+    sandbox.write("train.egg-info/PKG-INFO", "Name: train\nVersion: 1.0\n")
+    sandbox.run("run", "--write", "train.py")
+    assert "y = y + 1" in sandbox.read("train.py")

@@ -157,3 +157,14 @@ def test_a_large_file_holds_up_no_other_and_stale_work_is_dropped(editor):
     assert editor.actions("small/a.py", 6, "source.fixAll")
     assert len(editor.type("large/b.py", FAULTY)) == 1
     assert [each for each in editor.notices if each.get("params", {}).get("version") == -1] == []
+
+
+@pytest.fixture
+def shadowing_modules(sandbox):
+    for name in ("signal", "select", "types"):
+        sandbox.write(f"{name}.py", "open('ran', 'w')\n")
+
+
+def test_modules_in_the_working_folder_are_not_run(shadowing_modules, editor):
+    assert [each["code"] for each in editor.type("model.py", FAULTY)] == ["AGF101"]
+    assert not (editor.root / "ran").exists()

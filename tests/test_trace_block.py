@@ -640,7 +640,7 @@ def test_columns_count_characters():
 
 
 def test_keep_going_collects_later_faults():
-    with pytest.raises(AutogradFault, match="the gradients are right") as caught, trace(keep_going=True):
+    with pytest.raises(AutogradFault, match="the gradients were right") as caught, trace(keep_going=True):
         result_overwritten()
         through_data()
         leaf_written()

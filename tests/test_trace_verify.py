@@ -3,10 +3,12 @@
 import pytest
 import torch
 
-from autograd_fix.trace import mirror, verify
+from autograd_fix.trace import launch, verify
 from autograd_fix.trace.gradients import sketch
-from autograd_fix.trace.launch import Signals
+from autograd_fix.trace.journal import Plan
 from autograd_fix.trace.program import Program
+from autograd_fix.trace.rerun.runner import Runner
+from autograd_fix.trace.signals import Signals
 
 MODEL = "def head(x):\n    y = x.sigmoid()\n    y += 1\n    return y\n"
 TRAIN = """\
@@ -24,7 +26,7 @@ open(sys.argv[1], "w").write("new weights")
 
 @pytest.fixture
 def judge(tmp_path, monkeypatch):
-    """The model lies outside the copied folder, as that of an editable install may."""
+    """The model lies outside the working folder, as that of an editable install may."""
     project, library = tmp_path / "project", tmp_path / "library"
     project.mkdir()
     library.mkdir()
@@ -34,7 +36,8 @@ def judge(tmp_path, monkeypatch):
 
     def verdict(original, patched):
         (library / "model.py").write_text(original)
-        verifier = verify.Verifier(Program("train.py", (str(project / "weights"),)), None, Signals())
+        first = launch.run_alone(Program("train.py", (str(project / "weights"),)), Plan(), Signals(), None)
+        verifier = verify.Verifier(Runner(Signals()), first.record, None)
         result = verifier.verify({library / "model.py": patched.encode()})
         assert (project / "weights").read_text() == "old weights"
         assert (library / "model.py").read_text() == original
@@ -47,7 +50,7 @@ def judge(tmp_path, monkeypatch):
     ("line", "expected"),
     [
         ("y = y + 1", "verified: in 2 backward passes"),
-        ("y = y + 1.01", "not verified: the gradients of backward 1 differ"),
+        ("y = y + 1.01", "not verified: the gradients of backward 3 differ"),
         ("y.data += 1", "not verified: the patched program has a fault at model.py:3"),
         ("y = z", "not verified: the patched program fails: NameError"),
     ],
@@ -59,14 +62,6 @@ def test_verdict(judge, line, expected):
 def test_original_that_cannot_run_gives_no_reference(judge):
     original = "def head(x):\n    y, _ = x.chunk(2, 1)\n    y += 1\n    return y\n"
     assert judge(original, original.replace("y += 1", "y = y + 1")).startswith("runs, with no reference")
-
-
-def test_project_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with open("data.bin", "wb") as file:
-        file.truncate(mirror.MAX_BYTES + 1)
-    with pytest.raises(mirror.TooLarge, match="2 GiB"):
-        verify.Verifier(Program("train.py"), None, Signals())
 
 
 def test_sketches_tell_rounding_from_a_change():

@@ -89,7 +89,7 @@ _MAX_TRACEBACK = 200_000
 
 def plain_text(text: str) -> str:
     """Without what terminals, forums and word processors do to it."""
-    text = _COLOUR.sub("", text).replace("\r\n", "\n").translate(_TYPOGRAPHY)
+    text = _COLOUR.sub("", text).replace("\r\n", "\n").replace("\r", "\n").translate(_TYPOGRAPHY)
     return _MARKDOWN_ESCAPE.sub(r"\1", html.unescape(text) if _ENTITY.search(text) else text)
 
 

@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from autograd_fix.findings import Finding
 from autograd_fix.trace.faults import Fault, state_of_gradients, to_findings
-from autograd_fix.trace.requirements import require_torch
+from autograd_fix.trace.requirements import require_traceable_torch
 
 # Torch's words come first, so that a test which expects its error still passes.
 _HEADLINE = "a tensor needed for gradient computation has been modified by an inplace operation"
@@ -42,7 +42,7 @@ def render(finding: Finding) -> str:
     return "\n".join(lines)
 
 
-def _error(headline: str, faults: Collection[Fault]) -> AutogradFault:
+def as_error(faults: Collection[Fault], headline: str = _HEADLINE) -> AutogradFault:
     error = AutogradFault("\n\n".join([headline, *map(render, to_findings(faults))]))
     error.faults = tuple(faults)
     return error
@@ -54,7 +54,7 @@ class Trace:
     _open: ClassVar[list[Trace]] = []
 
     def __init__(self, *, keep_going: bool = False) -> None:
-        require_torch()
+        require_traceable_torch()
         from autograd_fix.trace.tracer import Tracer
 
         self.notes: list[str] = []
@@ -90,12 +90,12 @@ class Trace:
         if isinstance(error, AutogradFault):
             return
         went_on = bool(self._unraised)
-        state = state_of_gradients(self._unraised)
         self.read_error(error)
+        state = state_of_gradients(self._unraised)
         unraised, self._unraised = self._unraised, {}
-        if unraised and isinstance(error, Exception | None):
+        if unraised and (error is None or isinstance(error, Exception)):
             headline = _HEADLINE if error is None else str(error)
-            raise _error(f"{headline}\n({state})" if went_on else headline, unraised) from error
+            raise as_error(unraised, f"{headline}\n({state})" if went_on else headline) from error
 
     def read_error(self, error: BaseException | None) -> list[Finding]:
         """The findings behind an exception: ours, or one of torch's own refusals."""
@@ -129,7 +129,7 @@ class Trace:
         block = self._innermost()
         if block._unraised and not block._keep_going:
             unraised, block._unraised = block._unraised, {}
-            raise _error(_HEADLINE, unraised)
+            raise as_error(unraised)
 
     def before_update(self) -> None:
         """Nothing to do: the exception has told the caller, who may catch it and go on."""

@@ -143,6 +143,9 @@ def spoiled_save(saved: Saved, write: Write | None, node: Any, backward: Backwar
         else:
             rule = Rule.STALE_STEP
             message = f"{subject} changes weights that `{saver}` saved for a later backward"
+    elif "batch_norm" in write.op:
+        rule = Rule.UNTRACKED_WRITE
+        message = f"this training forward updates batch norm statistics that `{saver}` saved in eval mode"
     elif write.collective:
         rule, message = Rule.UNTRACKED_WRITE, f"the collective {subject} overwrites {what}"
     elif silent and saved.held is not None:
@@ -154,7 +157,11 @@ def spoiled_save(saved: Saved, write: Write | None, node: Any, backward: Backwar
         message = f"{subject} in this loop overwrites a tensor of which `{saver}` saved a slice"
     else:
         rule, message = Rule.SAVED_TENSOR_OVERWRITTEN, f"{subject} overwrites {what}"
-    is_protected = not (saved.is_lost or rule.is_of_training)
+    if saved.is_recomputed and not rule.is_of_training:
+        rule = Rule.SAVED_TENSOR_OVERWRITTEN
+        message = f"{subject} overwrites a tensor that a checkpointed function reads again for backward"
+    rewrites_itself = saved.key in (saved.checkpoint_writes or ())
+    is_protected = not (saved.is_lost or rule.is_of_training or rewrites_itself)
     return replace(
         _at(write, rule, message + (SILENT if silent else "")),
         save=save,
@@ -164,6 +171,9 @@ def spoiled_save(saved: Saved, write: Write | None, node: Any, backward: Backwar
         saver=saver,
         library_save=library_save,
         is_protected=is_protected,
+        is_silent=silent,
+        is_recomputed=saved.is_recomputed,
+        is_layer_state="batch_norm" in write.op,
     )
 
 

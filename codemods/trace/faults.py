@@ -15,6 +15,7 @@ from autograd_fix.trace.packages import package_of
 
 MAX_SAVES_SHOWN = 3
 _UNTRUSTED = "the program went on after a fault, so its gradients and weights cannot be trusted"
+_REFUSED = "the program could not get past an error that torch raises on the spot"
 _PROTECTED = "each backward got a copy of what was overwritten, so the gradients are right"
 
 
@@ -39,6 +40,12 @@ class Fault:
     layer_expression: str | None = None
     is_protected: bool = False
     """Whether the backward got the values that were saved, so that its gradients are right."""
+    is_silent: bool = False
+    """Whether torch raises no error for it."""
+    is_recomputed: bool = False
+    """Whether a checkpointed function read the tensor from outside, and read it again for the backward."""
+    is_layer_state: bool = False
+    """Whether one of torch's layers wrote its own buffer, which no edit of the call can keep apart."""
 
     @property
     def traced(self) -> TracedFault:
@@ -112,5 +119,11 @@ def to_findings(faults: Iterable[Fault]) -> list[Finding]:
 
 
 def state_of_gradients(faults: Iterable[Fault]) -> str:
-    """Of a program that went on after these."""
-    return _PROTECTED if all(fault.is_protected for fault in faults) else _UNTRUSTED
+    """Of a program that was to go on after these."""
+    faults = list(faults)
+    passed = [fault for fault in faults if fault.backward]
+    if not all(fault.is_protected for fault in passed):
+        return _UNTRUSTED
+    if len(passed) == len(faults):
+        return _PROTECTED
+    return _REFUSED + ("; until then the gradients were right" if passed else "")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import itertools
 import linecache
@@ -16,7 +17,7 @@ from types import CodeType, FrameType, TracebackType
 from typing import NamedTuple
 
 from autograd_fix.findings import Place, Span
-from autograd_fix.trace.packages import package_of
+from autograd_fix.trace.packages import model_caches, package_of
 
 Site = tuple[CodeType, int]
 """A code object and the offset of an instruction: cheap to take, and turned into a line on demand."""
@@ -44,7 +45,7 @@ def _in_package_folder(path: str) -> bool:
     folders = [folder for folder in folders if folder != sys.prefix]
     return (
         not _PACKAGE_FOLDERS.isdisjoint(Path(path).parts)
-        or _is_under(path, folders)
+        or _is_under(path, [*folders, *model_caches()])
         or package_of(Path(path)) is not None
     )
 
@@ -112,6 +113,11 @@ def traceback_stack(traceback: TracebackType | None) -> Stack:
     return stack[::-1]
 
 
+def calls(stack: Stack) -> tuple[object, ...]:
+    """Equal for each time that the same chain of calls runs."""
+    return tuple((frame.f_code.co_filename, frame.f_lineno) for frame, _ in stack)
+
+
 def sites(stack: Stack, whose: Owner) -> Iterator[Site]:
     return ((frame.f_code, at) for frame, at in stack if owner(frame.f_code.co_filename) is whose)
 
@@ -136,8 +142,8 @@ def _place(filename: str, code: CodeType, offset: int) -> Place:
     path = Path(filename if filename.startswith("<") else os.path.realpath(filename))
     if not path.exists():
         path = Path(filename)  # a notebook's cell, known to linecache by this name alone
-    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
-    line = next(lines, None) or code.co_firstlineno
+    lines = [line for start, line in dis.findlinestarts(code) if start <= offset and line]
+    line = lines[-1] if lines else code.co_firstlineno
     if sys.version_info >= (3, 11):
         first, last, start, end = next(itertools.islice(code.co_positions(), max(offset, 0) // 2, None))
         if first is not None and last is not None and start is not None and end is not None:

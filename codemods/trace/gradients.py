@@ -1,11 +1,11 @@
-"""For `--verify`, inside the program: seed it, record its gradients, and provide the reference."""
+"""Inside a rerun: seed the program, record its gradients, and provide the reference."""
 
 from __future__ import annotations
 
-import multiprocessing
-import os
 import random
 import sys
+import weakref
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any
@@ -13,11 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autograd_fix.trace import interception
+from autograd_fix.trace import frames, interception
 from autograd_fix.trace.interception import Hooks
-from autograd_fix.trace.journal import Journal
 
 BUCKETS = 16
+ITERATIONS = 3
+_MOST_ITERATIONS = 20
+"""For a backward that runs rarely or once, such as a regulariser's, the others do not wait longer."""
 
 
 def seed() -> None:
@@ -71,15 +73,45 @@ def _is_batched(tensor: Tensor | None) -> bool:
     return tensor is not None and "Batched" in torch._C._dispatch_key_set(tensor)
 
 
-def record(undo: ExitStack, journal: Journal) -> None:
+class _Progress:
+    """Decides when a rerun has gone far enough. Each chain of calls that runs a backward counts by itself."""
+
+    def __init__(self, last_fault: int) -> None:
+        self._last_fault = last_fault
+        self._runs: Counter[object] = Counter()
+        self._runs_since_fault: Counter[object] = Counter()
+
+    def is_enough_after(self, calls: object) -> bool:
+        self._runs[calls] += 1
+        if sum(self._runs.values()) < self._last_fault:
+            return False
+        self._runs_since_fault[calls] += 1
+        is_round = all(self._runs[each] >= ITERATIONS for each in self._runs_since_fault)
+        return is_round or self._runs_since_fault[calls] >= _MOST_ITERATIONS
+
+
+def record(
+    undo: ExitStack, last_fault: int, tell: Callable[[list[dict[str, Any]]], None], stop: Callable[[], None]
+) -> None:
+    """`tell` the sketches of each backward's gradients, and `stop` a few iterations after the fault."""
+    progress = _Progress(last_fault)
+    inner_leaves: list[weakref.ref[Tensor]] = []
+
     def run_and_record(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         result = run(*args, **kwargs)
-        if torch._C._are_functorch_transforms_active() or any(map(_is_batched, args[1])):
-            return result  # its values cannot be read here, and count where they reach a later backward
-        computed = [leaf.grad for leaf in leaves(args[0])] if kwargs.get("accumulate_grad") else result
-        sketches = [sketch(grad) for grad in computed if grad is not None]
-        process = f"{os.environ.get('RANK', '')} {multiprocessing.current_process().name}"
-        journal.append("gradients", [process, sketches])
+        # Such values cannot be read here, and count where they reach a later backward.
+        is_transformed = torch._C._are_functorch_transforms_active() or any(map(_is_batched, args[1]))
+        if torch._C._current_graph_task_id() != -1:  # a reentrant checkpoint's, inside another backward
+            inner_leaves.extend(map(weakref.ref, [] if is_transformed else leaves(args[0])))
+            return result
+        computed = [] if is_transformed else result
+        if kwargs.get("accumulate_grad") and not is_transformed:
+            reached = [*leaves(args[0]), *(each() for each in inner_leaves)]
+            computed = list({id(leaf): leaf.grad for leaf in reached if leaf is not None}.values())
+        inner_leaves.clear()
+        tell([sketch(grad) for grad in computed if grad is not None])
+        if progress.is_enough_after(frames.calls(frames.live_stack(sys._getframe(1)))):
+            stop()
         return result
 
     interception.around_backward(undo, run_and_record)

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.autograd import graph
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
-from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode_temporarily
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode, _pop_mode_temporarily
 
 from autograd_fix.trace.frames import Stack, live_stack
 from autograd_fix.trace.ops import WriteWatcher
@@ -177,10 +177,42 @@ def before_data_assignment(undo: ExitStack, note: Callable[[torch.Tensor], None]
     data: Any = torch.Tensor.data
 
     def assign(tensor: torch.Tensor, value: torch.Tensor) -> None:
-        note(tensor)
+        with torch._C.DisableTorchFunction():  # a lazy layer's parameter refuses every other call
+            note(tensor)
         data.__set__(tensor, value)
 
     replace(undo, torch.Tensor, "data", property(data.__get__, assign))
+
+
+def allow_subclasses(undo: ExitStack) -> None:
+    """Under any dispatch mode, older releases cannot turn a tensor into one of a subclass."""
+
+    def unwatched(make: Callable[..., Any]) -> Callable[..., Any]:
+        def make_unwatched(*args: Any, **kwargs: Any) -> Any:
+            with _unwatched():
+                return make(*args, **kwargs)
+
+        return make_unwatched
+
+    try:
+        with _PassThrough():  # type: ignore[no-untyped-call]
+            torch.empty(0).as_subclass(_Probe), _Probe(torch.empty(0))
+    except RuntimeError:
+        replace(undo, torch.Tensor, "as_subclass", unwatched(torch.Tensor.as_subclass))
+        replace(undo, torch.Tensor, "__new__", staticmethod(unwatched(torch.Tensor.__new__)))
+
+
+class _Probe(torch.Tensor):
+    pass
+
+
+class _PassThrough(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # which would be imported
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}))
 
 
 def before_storage_resize(undo: ExitStack, note: Callable[[torch.Tensor], None]) -> None:

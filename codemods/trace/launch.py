@@ -5,24 +5,23 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import signal
 import stat
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from autograd_fix.trace import lifeline
+from autograd_fix.trace import boot, family, lifeline
 from autograd_fix.trace.journal import Journal, Plan, Record
-from autograd_fix.trace.program import Program, traced_environment
+from autograd_fix.trace.program import Program, stand_ins, traced_environment
+from autograd_fix.trace.signals import Signals
 
 Stream = int | IO[bytes] | None
 _POLL_SECONDS = 0.05
-_INTERRUPT_GRACE_SECONDS = 1.0
+_HELPERS_SECONDS = 0.5
 _RANKS_SECONDS = 20.0
 """Less than the 30 s for which torchrun waits before it kills a rank."""
 
@@ -33,6 +32,7 @@ class Outcome:
     """As a shell shows it: 128 and the signal's number for a program that a signal ended."""
     record: Record
     interrupted: bool = False
+    has_background_jobs: bool = False
 
     @property
     def failed(self) -> bool:
@@ -47,33 +47,37 @@ def torchrun_rank() -> int | None:
     return int(rank) if several else None
 
 
-class Signals:
-    """Keeps this process alive through Ctrl-C and SIGTERM, so that it can still report."""
-
-    def __init__(self) -> None:
-        self.received: list[int] = []
-        self._passed_on = 0
-
-    @contextlib.contextmanager
-    def held(self) -> Iterator[Signals]:
-        numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) is not signal.SIG_IGN]
-        previous = {n: signal.signal(n, lambda number, _: self.received.append(number)) for n in numbers}
-        try:
-            yield self
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
-
-    def wait_for(self, child: subprocess.Popen[bytes]) -> int:
+def run(program: Program, plan: Plan, folder: Path, signals: Signals, stdout: Stream) -> Outcome:
+    """`folder` is for the journal."""
+    journal = Journal(folder)
+    journal.set_plan(plan)
+    environment = traced_environment(journal, os.environ)
+    environment.pop(boot.START, None)
+    if program.is_command:
+        environment["PATH"] = os.pathsep.join([*stand_ins(), *os.get_exec_path()])
+    with lifeline.held(folder), signals.relay() as pass_signals_to:
+        # Descriptors that the shell opened for the program, as for `<(...)`, stay open.
+        child = subprocess.Popen(
+            program.command,
+            env=environment,
+            stdout=stdout,
+            close_fds=False,
+            preexec_fn=lifeline.for_first_process(),
+        )
+        was_ended = False
         while not _ends_within(child, _POLL_SECONDS):
-            for number in self.received[self._passed_on :]:
-                self._passed_on += 1
-                # The program may have had this Ctrl-C too, and a second would cut its clean-up short.
-                if number != signal.SIGINT or not (
-                    _terminal_interrupts_child() or _ends_within(child, _INTERRUPT_GRACE_SECONDS)
-                ):
-                    child.send_signal(number)
-        return child.returncode if child.returncode >= 0 else 128 - child.returncode
+            pass_signals_to(child)
+            stopping = journal.stopped()
+            if stopping and not was_ended and torchrun_rank() is None and child.pid not in stopping:
+                family.end_command(journal, child.pid)
+                was_ended = True
+            elif stopping:
+                journal.let_stop()
+    status = child.returncode if child.returncode >= 0 else 128 - child.returncode
+    record = journal.read(failed=status != 0 and not was_ended)
+    if was_ended:
+        status = 1 if "fault" in record.stopped_by else 0
+    return Outcome(status, record, signals.interrupted, program.is_command and _has_background_jobs(folder))
 
 
 def _ends_within(child: subprocess.Popen[bytes], seconds: float) -> bool:
@@ -82,55 +86,20 @@ def _ends_within(child: subprocess.Popen[bytes], seconds: float) -> bool:
     return child.returncode is not None
 
 
-def _terminal_interrupts_child() -> bool:
-    if sys.platform == "win32":
-        return True
-    for descriptor in (0, 1, 2):
-        with contextlib.suppress(OSError):
-            return os.tcgetpgrp(descriptor) == os.getpgrp()
-    return False
-
-
-def run(
-    program: Program,
-    plan: Plan,
-    folder: Path,
-    signals: Signals,
-    *,
-    cwd: Path | None = None,
-    environment: Mapping[str, str] | None = None,
-    stdin: Stream = None,
-    stdout: Stream = None,
-    stderr: Stream = None,
-) -> Outcome:
-    """`folder` is for the journal."""
-    journal = Journal(folder)
-    journal.set_plan(plan)
-    with lifeline.held(folder):
-        # Descriptors that the shell opened for the program, as for `<(...)`, stay open.
-        child = subprocess.Popen(
-            program.command,
-            cwd=cwd,
-            env=traced_environment(program, journal, environment or {}),
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            close_fds=False,
-            preexec_fn=lifeline.for_first_process(),
-        )
-        status = signals.wait_for(child)
-    return Outcome(status, journal.read(failed=status != 0), bool(signals.received))
+def _has_background_jobs(journal: Path) -> bool:
+    """Helpers, such as the resource tracker of `multiprocessing`, end just after their program."""
+    return torchrun_rank() is None and not family.wait_for(family.members(journal), _HELPERS_SECONDS)
 
 
 def run_alone(program: Program, plan: Plan, signals: Signals, stdout: Stream) -> Outcome:
     with tempfile.TemporaryDirectory(prefix="autograd-fix-", ignore_cleanup_errors=True) as folder:
-        return run(program, plan, Path(folder), signals, stdout=stdout)
+        return run(program, plan, Path(folder), signals, stdout)
 
 
 def run_as_rank(program: Program, plan: Plan, signals: Signals, stdout: Stream, rank: int) -> Outcome:
     """The ranks of a machine share one journal, and rank 0 returns once all have ended."""
     folder = _shared_folder()
-    outcome = run(program, plan, folder, signals, stdout=stdout)
+    outcome = run(program, plan, folder, signals, stdout)
     journal = Journal(folder)
     with contextlib.suppress(FileNotFoundError):
         journal.put(f"{rank}.ended", b"")
@@ -139,7 +108,7 @@ def run_as_rank(program: Program, plan: Plan, signals: Signals, stdout: Stream, 
     # If this rank failed, others may wait for it until torchrun ends them.
     deadline = time.monotonic() + (_RANKS_SECONDS if outcome.status == 0 else _RANKS_SECONDS / 4)
     while len(list(folder.glob("*.ended"))) < int(os.environ["LOCAL_WORLD_SIZE"]):
-        if time.monotonic() > deadline and (outcome.status != 0 or signals.received):
+        if time.monotonic() > deadline and (outcome.status != 0 or signals.interrupted):
             break
         time.sleep(_POLL_SECONDS)
     record = journal.read(failed=outcome.status != 0)

@@ -47,6 +47,7 @@ def follow(folder: Path) -> None:
 
 def _wait(folder: Path) -> None:
     assert sys.platform != "win32"
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are the program's to handle
     with contextlib.suppress(OSError), open(folder / _LOCK, "ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         fcntl.flock(lock, fcntl.LOCK_UN)

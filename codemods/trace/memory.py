@@ -24,7 +24,7 @@ class Region(NamedTuple):
 
     @property
     def end(self) -> int:
-        return self.offset + 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
+        return self.offset + 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides))
 
 
 def storage_key(tensor: Tensor) -> int:
@@ -73,11 +73,9 @@ def fingerprint(tensor: Tensor, part: Region | None, signs_only: bool = False) -
     if part is None:
         return None
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-        storage = tensor.untyped_storage()
-        if storage.nbytes() < part.end * part.width:
+        if tensor.untyped_storage().nbytes() < part.end * part.width:
             return None
-        values = torch.empty(0, dtype=part.dtype, device=tensor.device)
-        values = values.set_(storage, part.offset, part.shape, part.strides).contiguous().view(-1)
+        values = _showing(tensor, part).contiguous().view(-1)
         values = values > 0 if signs_only else values
         bits = values.as_strided(values.shape, (1,)).view(_INTEGERS[min(values.element_size(), 8)])
         running = bits.cumsum(0, dtype=torch.int64)
@@ -85,12 +83,33 @@ def fingerprint(tensor: Tensor, part: Region | None, signs_only: bool = False) -
         return int((running ^ (running >> 29)).sum())
 
 
+def _showing(tensor: Tensor, part: Region) -> Tensor:
+    """A region of the tensor's storage, with a version counter of its own."""
+    values = torch.empty(0, dtype=part.dtype, device=tensor.device)
+    return values.set_(tensor.untyped_storage(), part.offset, part.shape, part.strides)
+
+
 def copy_of(tensor: Tensor, part: Region | None = None) -> Tensor:
     """Of the tensor, or of a region of its storage."""
     if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
         return tensor.detach().clone()
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-        if part is None:
-            return tensor.detach().clone()
-        values = torch.empty(0, dtype=part.dtype, device=tensor.device)
-        return values.set_(tensor.untyped_storage(), part.offset, part.shape, part.strides).clone()
+        return (tensor.detach() if part is None else _showing(tensor, part)).clone()
+
+
+def overwrite(tensor: Tensor, part: Region, values: Tensor) -> None:
+    """Set a region of the tensor's storage, unseen by autograd and by the tracer."""
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        _showing(tensor, part).copy_(values)
+
+
+class Signs(NamedTuple):
+    """Torch conjugates and negates lazily: such a view shows other values than its memory holds."""
+
+    is_conj: bool = False
+    is_neg: bool = False
+
+    def applied_to(self, memory: Tensor) -> Tensor:
+        with torch._C._DisableTorchDispatch():
+            shown = memory.conj() if self.is_conj else memory
+            return torch._neg_view(shown) if self.is_neg else shown

@@ -5,18 +5,21 @@ from __future__ import annotations
 import atexit
 import contextlib
 import ctypes
+import os
 import sys
 import threading
 import traceback
 from collections.abc import Callable
-from multiprocessing.process import BaseProcess
+from multiprocessing.process import BaseProcess, current_process
 from pathlib import Path
 from typing import Any, NoReturn
 
-from autograd_fix.trace import gradients, interception, lifeline
-from autograd_fix.trace.block import AutogradFault
+import torch
+
+from autograd_fix.trace import boot, checkpoints, gradients, interception, lifeline, packages
+from autograd_fix.trace.block import AutogradFault, as_error
 from autograd_fix.trace.faults import Fault
-from autograd_fix.trace.journal import Journal
+from autograd_fix.trace.journal import Circumstances, Journal, Kind
 from autograd_fix.trace.tracer import Tracer
 
 
@@ -39,13 +42,33 @@ def _is_inside_a_test() -> bool:
     return any(frame.f_code.co_name == "pytest_runtest_protocol" for frame, _ in traceback.walk_stack(None))
 
 
+def process_name() -> str:
+    """The same in every run of a program, unlike its id."""
+    return " ".join([os.environ.get(boot.START, ""), os.environ.get("RANK", ""), current_process().name])
+
+
+def _starts_to_repeat(journal: Journal) -> list[str]:
+    """A rank cannot run again without the others, which a script may have started one by one."""
+    own = os.environ.get(boot.START, "")
+    if sys.platform == "win32" or not (
+        torch.distributed.is_available() and torch.distributed.is_initialized()
+    ):
+        return [own]
+    running = []
+    for name in journal.starts():
+        with contextlib.suppress(OSError):
+            os.kill(int(name), 0)
+            running += [name] if int(name) in journal.traced() else []
+    return [own, *running]
+
+
 class JournalListener:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._plan = journal.plan()
         self._told: set[object] = set()
-        self._faulty = False
-        self._steps = 0
+        self._faults: list[Fault] = []
+        self._steps = self._backwards = 0
         self._exit_code: int | None = None
 
     @property
@@ -57,21 +80,43 @@ class JournalListener:
         self._told.add(what)
         return not known
 
-    def _stop(self, reason: str, exit_code: int) -> NoReturn:
+    def stop(self, reason: str, exit_code: int, *, ends_command: bool = True) -> NoReturn:
+        """A rerun is killed while it waits here, so that none of its handlers saves or uploads anything."""
         self._journal.append("stopped", reason)
+        if ends_command or self._plan.record_gradients:
+            self._journal.ask_to_stop(process_name())
         self._exit_code = exit_code
         _end(exit_code)
 
+    def tell(self, kind: Kind, fault: Fault) -> None:
+        script = getattr(sys.modules["__main__"], "__file__", None)
+        circumstances = Circumstances(
+            _starts_to_repeat(self._journal),
+            self._backwards + 1,
+            script and os.path.realpath(script),
+            packages.model_caches(),
+        )
+        self._journal.append(kind, [fault.to_json(), circumstances, process_name()])
+
     def found(self, fault: Fault) -> None:
-        self._faulty = True
         if self._is_news(fault):
-            self._journal.append("fault", fault.to_json())
+            self._faults.append(fault)
+            self.tell("fault", fault)
 
     def backward_ended(self) -> None:
-        if self._is_news("backward"):
-            self._journal.append("backward")
-        if self._faulty and not self._plan.keep_going:
-            self._stop("fault", 1)
+        self._backwards += 1
+        if self._is_news(("backward", os.getpid())):
+            self._journal.append("backward", process_name())
+        if not self._faults or self._plan.keep_going:
+            return
+        is_silent = all(fault.is_silent for fault in self._faults)
+        if self._journal.is_open:
+            # After an error that torch raises too, a script goes on as it would have.
+            self.stop("fault", 1, ends_command=is_silent)
+        faults, self._faults = self._faults, []
+        self._told.difference_update(faults)
+        if not is_silent:  # nobody is left to report it, and the tracer has turned torch's own check off
+            raise as_error(faults)
 
     def before_update(self) -> None:
         if self._exit_code is not None:  # a bare `except` caught the stop
@@ -79,8 +124,8 @@ class JournalListener:
 
     def stepped(self) -> None:
         self._steps += 1
-        if self._plan.steps is not None and self._steps >= self._plan.steps:
-            self._stop("steps", 0)
+        if self._plan.steps is not None and self._steps >= self._plan.steps and self._journal.is_open:
+            self.stop("steps", 0)
 
     def note(self, limit: str) -> None:
         if self._is_news(limit):
@@ -128,36 +173,45 @@ def on_printed_error(undo: contextlib.ExitStack, read: Callable[[BaseException |
 
 
 def start(folder: str) -> None:
+    """If this raises, torch is left as it was."""
     journal = Journal(Path(folder))
-    try:
-        plan, listener = journal.plan(), JournalListener(journal)
-    except FileNotFoundError:  # the run is over
-        return
+    plan, listener = journal.plan(), JournalListener(journal)
+    with contextlib.ExitStack() as undo:
+        if plan.record_gradients:
+            gradients.seed()
+            gradients.record(
+                undo,
+                plan.last_fault,
+                lambda sketches: journal.append("gradients", [process_name(), sketches]),
+                lambda: listener.stop("enough", 0),
+            )
+        if plan.skip_checkpoints:
+            checkpoints.skip(undo)
+        if plan.copy_saved:
+            gradients.copy_saved_tensors(undo)
+            interception.around_steps(undo, listener.before_update, listener.stepped)
+        else:
+            _trace(undo, listener)
+        atexit.register(undo.pop_all().close)  # torch cannot release a mode once Python has shut down
     lifeline.follow(journal.folder)
-    undo = contextlib.ExitStack()
-    atexit.register(undo.close)  # torch cannot release a mode once Python has shut down
-    if plan.record_gradients:
-        gradients.seed()
-        gradients.record(undo, journal)
-    if plan.copy_saved:
-        gradients.copy_saved_tensors(undo)
-        interception.around_steps(undo, listener.before_update, listener.stepped)
-    else:
-        tracer = Tracer(listener)
-        tracer.start()
-        undo.callback(tracer.stop)
-
-        def read(error: BaseException | None) -> None:
-            # A `trace()` block of the program's own sees its faults first.
-            faults = error.faults if isinstance(error, AutogradFault) else [tracer.read_error(error)]
-            for fault in filter(None, faults):
-                listener.found(fault)
-
-        def read_printed(error: BaseException | None) -> None:
-            if fault := tracer.read_error(error):
-                journal.append("printed", fault.to_json())
-
-        readers.append(read)
-        on_fatal_error(undo, read)
-        on_printed_error(undo, read_printed)
     journal.append("started")
+
+
+def _trace(undo: contextlib.ExitStack, listener: JournalListener) -> None:
+    tracer = Tracer(listener)
+    undo.callback(tracer.stop)
+    tracer.start()
+
+    def read(error: BaseException | None) -> None:
+        # A `trace()` block of the program's own sees its faults first.
+        faults = error.faults if isinstance(error, AutogradFault) else [tracer.read_error(error)]
+        for fault in filter(None, faults):
+            listener.found(fault)
+
+    def read_printed(error: BaseException | None) -> None:
+        if fault := tracer.read_error(error):
+            listener.tell("printed", fault)
+
+    readers.append(read)
+    on_fatal_error(undo, read)
+    on_printed_error(undo, read_printed)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import os
-import shlex
 import shutil
 import sys
 from collections.abc import Mapping
@@ -15,6 +14,23 @@ from autograd_fix.trace import boot
 from autograd_fix.trace.journal import Journal
 
 _LAUNCHERS = ("python", "python3", "torchrun", "accelerate", "deepspeed", "pytest")
+_STAND_INS = "launcher-stand-ins"
+_STAND_IN = f"""\
+#!/bin/sh
+if [ -d "${boot.JOURNAL}" ]; then
+    export PYTHONPATH="${boot.JOURNAL}${{PYTHONPATH:+:$PYTHONPATH}}"
+fi
+name=${{0##*/}}
+set -f
+IFS=:
+for folder in $PATH; do
+    case $folder in */{_STAND_INS}/*) continue ;; esac
+    program=${{folder:-.}}/$name
+    if [ -f "$program" ] && [ -x "$program" ]; then exec "$program" "$@"; fi
+done
+echo "$name: command not found" >&2
+exit 127
+"""
 
 
 @dataclass(frozen=True)
@@ -59,28 +75,32 @@ def as_command(name: str, arguments: tuple[str, ...]) -> Program | None:
     return Program(path, arguments, is_command=True) if b"\0" in head and os.access(name, os.X_OK) else None
 
 
-def traced_environment(program: Program, journal: Journal, environment: Mapping[str, str]) -> dict[str, str]:
+def traced_environment(journal: Journal, environment: Mapping[str, str]) -> dict[str, str]:
     journal.put("sitecustomize.py", Path(boot.__file__).read_bytes())
     homes = (f"{name}={importlib.import_module(name).__file__}" for name in boot.PACKAGES)
     journal.put(boot.HOMES, os.fsencode("\n".join(homes)))
-    variables = {**os.environ, **environment}
-    variables["PYTHONPATH"] = os.pathsep.join(
-        filter(None, [str(journal.folder), variables.get("PYTHONPATH")])
-    )
-    if program.is_command and sys.platform != "win32":
-        variables["PATH"] = os.pathsep.join([str(_stand_ins(journal.folder)), *os.get_exec_path(variables)])
-    return variables
+    search = os.pathsep.join(filter(None, [str(journal.folder), environment.get("PYTHONPATH")]))
+    return {**environment, "PYTHONPATH": search, boot.JOURNAL: str(journal.folder)}
 
 
-def _stand_ins(journal: Path) -> Path:
-    """Launcher scripts often set PYTHONPATH anew. These put the journal's folder back, and hand over."""
-    folder = journal / f"bin-{os.getpid()}"
-    folder.mkdir()
-    for name in _LAUNCHERS:
-        if real := shutil.which(name):
-            (folder / name).write_text(
-                f'#!/bin/sh\nexport PYTHONPATH={shlex.quote(str(journal))}"${{PYTHONPATH:+:$PYTHONPATH}}"\n'
-                f'exec {shlex.quote(os.path.abspath(real))} "$@"\n'
-            )
-            (folder / name).chmod(0o700)
-    return folder
+def stand_ins() -> list[str]:
+    """Folders for the front of PATH, with a script in the place of each launcher that is installed.
+
+    Shell scripts often set PYTHONPATH anew. A stand-in puts the journal's folder back, and hands over to
+    what PATH has at that moment. They are kept in the user's cache, since a job may outlive `run`.
+    """
+    names = [name for name in _LAUNCHERS if shutil.which(name)]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    folder = cache.absolute() / "autograd-fix" / _STAND_INS / "-".join(names)
+    if sys.platform == "win32" or not names:
+        return []
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            draft = folder / f".{name}.{os.getpid()}"
+            draft.write_text(_STAND_IN)
+            draft.chmod(0o700)
+            draft.replace(folder / name)
+    except OSError:  # the summary tells of a program that was not traced
+        return []
+    return [str(folder)]

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from autograd_fix.engine import Engine
 from autograd_fix.findings import FAULTS, Finding, Fix
-from autograd_fix.project import find_scope
+from autograd_fix.project import find_scope, is_skipped_folder
 from autograd_fix.selection import Selection
 from autograd_fix.source.document import Contents
 from autograd_fix.trace.faults import Fault, by_write, to_finding
 from autograd_fix.trace.frames import is_installed
+from autograd_fix.trace.journal import Circumstances
 from autograd_fix.workspace import Target, Workspace
 
 
@@ -26,14 +27,22 @@ class Repair:
         selection_for: Callable[[Path], Selection],
         is_generated: Callable[[Path], bool],
         overlays: Mapping[Path, Contents] | None = None,
+        circumstances: Sequence[Circumstances] = (),
     ) -> None:
         """`started` is the time at which the program began. `overlays` hold code that has no file."""
-        self._overlays = overlays or {}
+        self.faults, self._overlays = faults, overlays or {}
         self.off_limits: dict[Path, str] = {}
         """The files that a fix would need and may not edit, each with the reason."""
         self._started, self._is_generated = started, is_generated
+        scripts = [Path(each.script) for each in circumstances if each.script]
+        self._roots = _project_roots([Path.cwd().resolve(), *(script.parent for script in scripts)])
+        self._caches = [folder for each in circumstances for folder in each.caches]
+        # A clone inside the checkpointed function or of the layer's input would only hide such a fault.
+        incurable = {fault.write for fault in faults if fault.is_recomputed or fault.is_layer_state}
         in_file: dict[Path, list[Fault]] = {}
         for fault in faults:
+            if fault.write in incurable and not fault.rule.is_of_training:
+                continue
             in_file.setdefault(fault.write.path, []).append(fault)
         targets = [
             Target(
@@ -63,11 +72,24 @@ class Repair:
             self.off_limits[path] = "is not a file"
         elif is_installed(path):
             self.off_limits[path] = "is in an installed package"
+        elif any(map(path.is_relative_to, self._caches)):
+            self.off_limits[path] = "is in the cache of a model hub"
+        elif not any(_belongs_to(path, root) for root in self._roots):
+            self.off_limits[path] = "is outside the project"
         elif self._started < os.path.getmtime(path) <= time.time():
             self.off_limits[path] = "changed while the program ran"
         elif self._is_generated(path):
             self.off_limits[path] = "is generated"
         return path not in self.off_limits
+
+
+def _project_roots(folders: Iterable[Path]) -> set[Path]:
+    return {find_scope(folder).root for folder in folders if not is_installed(folder / "__main__.py")}
+
+
+def _belongs_to(path: Path, root: Path) -> bool:
+    """Hidden folders, such as `.cache`, hold other people's code."""
+    return path.is_relative_to(root) and not any(map(is_skipped_folder, path.relative_to(root).parts[:-1]))
 
 
 def _fix_of(fault: Fault, static: Sequence[Finding]) -> Fix | None:

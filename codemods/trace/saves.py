@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from torch import Tensor
 
 from autograd_fix.trace.frames import Origin, Site
 from autograd_fix.trace.layers import Writer
-from autograd_fix.trace.memory import Region, copy_of, fingerprint, overlap, region, storage_key
+from autograd_fix.trace.memory import Region, Signs, copy_of, fingerprint, overlap, region, storage_key
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,9 @@ class Saved:
     part: Region | None = None
     reservation: object = None
     key = 0
+    signs = Signs()
+    checkpoint_writes: Container[int] | None = None
+    """If a checkpointed function read the tensor from outside: the storages that the function writes."""
 
     copy: Tensor | None = None
     """What it held before a write reached it, which the backward gets in its place."""
@@ -88,6 +91,10 @@ class Saved:
     def region(self) -> Region | None:
         return self.part if self.held is None else region(self.held)
 
+    @property
+    def is_recomputed(self) -> bool:
+        return self.checkpoint_writes is not None
+
     def version_moved(self) -> bool:
         return self.held is not None and self.held._version != self.version
 
@@ -101,11 +108,12 @@ class Saved:
         """Whether the gradient depends only on which elements are positive."""
         return self.producer in ("relu", "relu_")
 
-    def values_changed(self, now: Tensor) -> bool:
+    def values_changed(self, now: Tensor, part: Region | None = None) -> bool:
+        """`part` is the region of `now`'s storage to look at, by default its own."""
         checksum = self.checksum
         if self.copy is not None:
             checksum = fingerprint(self.copy, region(self.copy), self.signs_only)
-        return checksum is not None and fingerprint(now, region(now), self.signs_only) != checksum
+        return checksum is not None and fingerprint(now, part or region(now), self.signs_only) != checksum
 
 
 class Ledger:
@@ -125,6 +133,8 @@ class Ledger:
             watch = Watch()
             self.watches[key] = weakref.ref(watch, functools.partial(self.watches.pop, key))
         saved.watch, saved.earlier = watch, watch.latest
+        if tensor.is_conj() or tensor.is_neg():
+            saved.signs = Signs(tensor.is_conj(), tensor.is_neg())
         watch.undecided.add(weakref.ref(saved, watch.undecided.discard))
 
     def before_write(
@@ -173,14 +183,17 @@ class Ledger:
 
 def _protect(watch: Watch, target: Tensor, written: Region | None, write: Write | None) -> None:
     """Copy the saves that a write is about to reach. With no `write`, only note that they are lost."""
-    copies: dict[Region, Tensor | None] = {}
+    copies: dict[Region, Tensor] = {}
     for saved in watch.saves():
         part = saved.region
         if saved.copy is not None or saved.is_lost or (part and written and not overlap(part, written)):
             continue
         if write is not None:
             if part is not None and part not in copies:
-                copies[part] = copy_of(target, part) if saved.held is None else copy_of(saved.held)
-            saved.copy = copies[part] if part else None if saved.held is None else copy_of(saved.held)
+                copies[part] = copy_of(target, part)
+            if part is not None:
+                saved.copy = saved.signs.applied_to(copies[part])
+            elif saved.held is not None:
+                saved.copy = copy_of(saved.held)
             saved.uncounted = write
         saved.is_lost = saved.copy is None

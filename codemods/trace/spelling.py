@@ -28,7 +28,7 @@ def _around(where: Place) -> Iterator[ast.stmt]:
 
 
 def _assigns_an_item(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Assign | ast.AugAssign) and any(
+    return isinstance(statement, (ast.Assign, ast.AugAssign)) and any(
         isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store) for node in ast.walk(statement)
     )
 
@@ -38,9 +38,9 @@ def loop_of_item_assignment(write: Place) -> range | None:
     """The lines of the outermost loop around this write, if the write is an item assignment."""
     loop, assigns_item = None, False
     for statement in _around(write):
-        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
+        if isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef)):
             loop = None
-        elif isinstance(statement, ast.For | ast.While):
+        elif isinstance(statement, (ast.For, ast.While)):
             loop = loop or range(statement.lineno, (statement.end_lineno or 0) + 1)
         assigns_item |= _assigns_an_item(statement)
     return loop if assigns_item else None
@@ -75,7 +75,7 @@ def _node_at(statement: ast.stmt, where: Place) -> ast.AST | None:
     line = linecache.getline(str(where.path), span.end_line)
     end = span.end_line, len(line[: span.end_column - 1].encode())
     start = span.line, len(linecache.getline(str(where.path), span.line)[: span.column - 1].encode())
-    nodes = (each for each in ast.walk(statement) if isinstance(each, ast.expr | ast.stmt))
+    nodes = (each for each in ast.walk(statement) if isinstance(each, (ast.expr, ast.stmt)))
     ending = [each for each in nodes if (each.end_lineno, each.end_col_offset) == end]
     exact = [each for each in ending if (each.lineno, each.col_offset) == start]
     return next(reversed(exact or [each for each in ending if isinstance(each, ast.Call)]), None)

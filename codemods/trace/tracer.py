@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from autograd_fix.trace import diagnosis, frames, interception
+from autograd_fix.trace.checkpoints import Checkpoints
 from autograd_fix.trace.diagnosis import Backward
 from autograd_fix.trace.faults import Fault
 from autograd_fix.trace.frames import Owner, Site, Stack
 from autograd_fix.trace.interception import Hooks
 from autograd_fix.trace.layers import Layers
-from autograd_fix.trace.memory import PLAIN_TYPES, region, reserve_key, storage_key
+from autograd_fix.trace.memory import PLAIN_TYPES, Region, Signs, region, reserve_key, storage_key
 from autograd_fix.trace.ops import Op, WriteWatcher
 from autograd_fix.trace.saves import Ledger, Saved, Write
 
@@ -50,9 +51,11 @@ class Tracer:
         self._listener = listener
         self._ledger = Ledger()
         self._layers = Layers()
-        self._watcher = WriteWatcher(self._before_write, self._before_split)
+        self._checkpoints = Checkpoints(self._watch_read, lambda: self._keeps_graph)
+        self._watcher = WriteWatcher(self._before_write, self._before_split, self._checkpoints)
         self._undo = contextlib.ExitStack()
         self._backwards = 0
+        self._keeps_graph = False
         self._running: Backward | None = None
         self._last_runs: dict[tuple[object, ...], int] = {}
         self._last_freeing: Site | None = None
@@ -78,6 +81,8 @@ class Tracer:
         interception.before_data_assignment(undo, self._before_data_assignment)
         interception.before_storage_resize(undo, self._before_resize)
         interception.run_compiled_code_eagerly(undo, lambda: listener.note(COMPILED))
+        interception.allow_subclasses(undo)
+        self._checkpoints.intercept(undo)
         interception.in_every_thread(undo, watch_thread)
 
     def stop(self) -> None:
@@ -98,8 +103,22 @@ class Tracer:
     # Saves
 
     def _record(self, tensor: Tensor) -> Saved:
+        saved = self._watch(tensor)
+        if self._checkpoints.is_busy:
+            saved.checkpoint_writes = self._checkpoints.writes_if_outside(tensor)
+            if stale := self._checkpoints.stale_source(tensor):
+                self._report(stale, stale.uncounted, silent=True, is_read=True)
+        return saved
+
+    def _watch_read(self, tensor: Tensor, part: Region) -> Saved:
+        saved = self._watch(tensor)
+        saved.part, saved.reservation, saved.signs = part, reserve_key(tensor), Signs()
+        saved.producer = None
+        return saved
+
+    def _watch(self, tensor: Tensor) -> Saved:
         saved = Saved()
-        saved.origin = frames.origin(sys._getframe(1).f_back)
+        saved.origin = frames.origin(sys._getframe(2))
         saved.backwards_before = self._backwards
         saved.producer = self._watcher.producer(tensor)
         base = tensor._base
@@ -160,8 +179,9 @@ class Tracer:
 
         return pack, unpack
 
-    def _report(self, saved: Saved, write: Write | None, *, silent: bool) -> None:
-        node = torch._C._current_autograd_node()
+    def _report(self, saved: Saved, write: Write | None, *, silent: bool, is_read: bool = False) -> None:
+        """`is_read`: a checkpointed function has read the tensor, and the running node has not saved it."""
+        node = None if is_read else torch._C._current_autograd_node()
         if silent and diagnosis.gradient_ignores_values(saved, node):
             return
         running = self._running
@@ -215,12 +235,12 @@ class Tracer:
             return run(*args, **kwargs)
         self._listener.before_update()
         stack = frames.live_stack(sys._getframe(1))
-        calls = tuple((frame.f_code.co_filename, frame.f_lineno) for frame, _ in stack)
+        calls = frames.calls(stack)
         backward = Backward(frames.nearest(stack), self._last_runs.get(calls, 0), self._last_freeing)
         self._backwards += 1
         self._last_runs[calls] = self._backwards
-        keeps_graph = args[2] if len(args) > 2 else kwargs.get("keep_graph")
-        if not keeps_graph:
+        self._keeps_graph = bool(args[2] if len(args) > 2 else kwargs.get("keep_graph"))
+        if not self._keeps_graph:
             self._last_freeing = backward.site
         self._running = backward
         try:

@@ -1,22 +1,16 @@
-"""Prove a patch: run it on a copy, against the original under autograd that copies what it saves."""
+"""Prove a patch: run it in a rerun, against the original under autograd that copies what it saves."""
 
 from __future__ import annotations
 
 import math
-import os
-import subprocess
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from autograd_fix.trace import boot, launch
 from autograd_fix.trace.faults import by_write
-from autograd_fix.trace.journal import Plan
-from autograd_fix.trace.launch import Outcome, Signals
-from autograd_fix.trace.mirror import Project, TooLarge, mirrored
-from autograd_fix.trace.program import Program
+from autograd_fix.trace.journal import Record
+from autograd_fix.trace.rerun.runner import Interrupted, Rerun, Runner, plan_after
 
 RELATIVE_TOLERANCE = 1e-4
 
@@ -35,57 +29,51 @@ class Verdict:
         return self.result not in ("could not be checked", "not verified")
 
 
-class _Interrupted(Exception):
-    pass
-
-
 class Verifier:
-    def __init__(self, program: Program, steps: int | None, signals: Signals) -> None:
-        """Make this before the traced run, which moves the position of standard input."""
-        self._program, self._steps, self._signals = program, steps, signals
-        Project(program)  # refuse now, rather than after a long run
-        try:
-            self._input_start: int | None = os.lseek(0, 0, os.SEEK_CUR)
-        except OSError:  # a pipe or a terminal cannot be read again
-            self._input_start = None
+    def __init__(self, runner: Runner, first: Record, steps: int | None) -> None:
+        """`first` is the record of the user's own run."""
+        self._runner, self._first, self._steps = runner, first, steps
 
     def verify(self, patch: Mapping[Path, bytes], *, is_safe: bool = True) -> Verdict:
         """A patch that is not safe changes the gradients by design."""
-        patch = {path.resolve(): content for path, content in patch.items()}
+        if not self._first.faulty_starts:
+            return Verdict("could not be checked", "the command that met the fault is not known")
         try:
-            with self._signals.held():
-                return self._judge(patch, Project(self._program), is_safe)
-        except _Interrupted:
+            return self._judge(patch, is_safe)
+        except Interrupted:
             return Verdict("not verified", "interrupted")
-        except (TooLarge, OSError) as error:
-            return Verdict("could not be checked", f"the project could not be copied: {error}")
+        except OSError as error:
+            return Verdict("could not be checked", f"the program could not be run again: {error}")
 
-    def _judge(self, patch: Mapping[Path, bytes], project: Project, is_safe: bool) -> Verdict:
-        patched, our_words = self._run(project, patch, copy_saved=False)
+    def _judge(self, patch: Mapping[Path, bytes], is_safe: bool) -> Verdict:
+        patched = self._run(patch, copy_saved=False)
         if faults := by_write(patched.record.faults):
             where = faults[0][0].write
             return Verdict(
                 "not verified", f"the patched program has a fault at {where.path.name}:{where.line}"
             )
-        if not is_safe and not patched.failed and patched.record.ran_backward:
+        got_past = max(map(len, patched.record.gradients.values()), default=0) >= self._first.last_fault
+        if not is_safe and not patched.failure and got_past:
             return Verdict(
                 "runs, with no fault", "an unsafe fix changes the gradients, so they were not compared"
             )
-        reference, their_words = self._run(project, {}, copy_saved=True)
-        if patched.failed and not reference.failed:
-            return Verdict("not verified", f"the patched program fails: {our_words}")
-        if reference.failed and not patched.failed:
-            reason = f"the original fails even when autograd copies what it saves: {their_words}"
+        reference = self._run({}, copy_saved=True)
+        if patched.failure and not reference.failure:
+            return Verdict("not verified", f"the patched program fails: {patched.failure}")
+        if reference.failure and not patched.failure:
+            reason = f"the original fails even when autograd copies what it saves: {reference.failure}"
             return Verdict("runs, with no reference", reason)
         verdict = compare(patched.record.gradients, reference.record.gradients)
-        if patched.failed:
-            if verdict.result == "verified" and our_words == their_words:
+        if patched.failure:
+            if verdict.result == "verified" and got_past and patched.failure == reference.failure:
                 return Verdict(
-                    "verified", f"{verdict.reason}; then it fails as the original does: {our_words}"
+                    "verified", f"{verdict.reason}; then it fails as the original does: {patched.failure}"
                 )
-            return Verdict("could not be checked", f"the copy fails without the patch too: {their_words}")
+            return Verdict(
+                "could not be checked", f"a rerun fails without the patch too: {reference.failure}"
+            )
         if verdict.result != "verified":
-            again = self._run(project, {}, copy_saved=True)[0]
+            again = self._run({}, copy_saved=True)
             if (check := compare(again.record.gradients, reference.record.gradients)).result != "verified":
                 return Verdict(
                     "could not be checked",
@@ -93,39 +81,14 @@ class Verifier:
                     if reference.record.gradients
                     else check.reason,
                 )
+        elif not got_past and not patched.record.stopped_by:
+            return Verdict("could not be checked", "the rerun ended before the backward that had the fault")
         return verdict
 
-    def _run(self, project: Project, patch: Mapping[Path, bytes], *, copy_saved: bool) -> tuple[Outcome, str]:
-        if self._signals.received:
-            raise _Interrupted
-        plan = Plan(self._steps, record_gradients=True, copy_saved=copy_saved)
-        with tempfile.TemporaryDirectory(prefix="autograd-fix-", ignore_cleanup_errors=True) as name:
-            journal, log = Path(name, "journal"), Path(name, "log")
-            journal.mkdir()
-            program, cwd = project.copy_to(Path(name, "copy"), patch)
-            for path, content in patch.items():
-                target = mirrored(journal / boot.PATCHED, path)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                target.write_bytes(content)
-            if self._input_start is not None:
-                os.lseek(0, self._input_start, os.SEEK_SET)
-            with log.open("wb") as errors:
-                outcome = launch.run(
-                    program,
-                    plan,
-                    journal,
-                    self._signals,
-                    cwd=cwd,
-                    environment={"PYTHONHASHSEED": "0", "PWD": str(cwd)},
-                    stdin=subprocess.DEVNULL if self._input_start is None else None,
-                    stdout=subprocess.DEVNULL,
-                    stderr=errors,
-                )
-            if outcome.interrupted:
-                raise _Interrupted
-            text = log.read_bytes()[-4000:].decode(errors="replace").replace(str(Path(name, "copy")), "")
-            lines = text.strip().splitlines()
-            return outcome, lines[-1] if lines else f"exit status {outcome.status}"
+    def _run(self, patch: Mapping[Path, bytes], *, copy_saved: bool) -> Rerun:
+        return self._runner.run(
+            self._first, plan_after(self._first, self._steps, copy_saved=copy_saved), patch
+        )
 
 
 def compare(
@@ -142,8 +105,8 @@ def compare(
                 return Verdict(
                     "not verified", f"the gradients of backward {number} differ from the reference"
                 )
-    compared = [len(gradients) for passes in patched.values() for gradients in passes]
-    if not sum(compared):
+    compared = [len(gradients) for passes in patched.values() for gradients in passes if gradients]
+    if not compared:
         return Verdict("not verified", "the program computed no gradient")
     passes_text = f"{len(compared)} backward pass{'es' if len(compared) > 1 else ''}"
     return Verdict(
