@@ -22,9 +22,9 @@ from pathlib import Path
 import repositories
 
 from autograd_fix import Finding, Options, SourceError, check_source
-from autograd_fix.engine import Engine, Report, Target
-from autograd_fix.project import find_scope
-from autograd_fix.selection import Selection
+from autograd_fix.fixing.engine import Engine, Report, Target
+from autograd_fix.fixing.selection import Selection
+from autograd_fix.source.project import find_scope
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 MINIMAL = Options(minimal=True)

@@ -74,7 +74,9 @@ def save(violations: list[tuple[str, str, Program]], folder: Path) -> None:
         if (key := (name, fingerprint(reduced.source))) not in saved:
             saved.add(key)
             flags = "".join(
-                f" --{flag.replace('_', '-')}" for flag, on in vars(program.options).items() if on
+                f" --{flag.replace('_', '-')}"
+                for flag, on in vars(program.options).items()
+                if on and flag != "keep_dtype"
             )
             header = f"# {name}: {reason} (--write{flags})\n"
             (folder / f"{name}-{len(saved):03}.py").write_text(header + reduced.source, encoding="utf-8")

@@ -33,13 +33,13 @@ from typing import Any
 from planted_edits import Plant
 from workers import folder_of
 
-from autograd_fix.engine import Engine
 from autograd_fix.findings import Finding
+from autograd_fix.fixing.engine import Engine
+from autograd_fix.fixing.selection import Selection
+from autograd_fix.fixing.workspace import Target, Workspace
 from autograd_fix.options import Options
-from autograd_fix.project import Scope
-from autograd_fix.selection import Selection
 from autograd_fix.source.document import Contents
-from autograd_fix.workspace import Target, Workspace
+from autograd_fix.source.project import Scope
 
 LIBRARIES = ("timm", "torchvision", "transformers")
 FAULTY = ("fails", "silently wrong")

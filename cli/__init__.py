@@ -9,6 +9,8 @@ import sys
 
 PROGRAM = "autograd-fix"
 COMMANDS = ("run", "explain", "server")
+_NEW_OBJECTS_PER_COLLECTION = 2_000_000
+"""At Python's default of 700, the collector visits the syntax trees so often that it triples a parse."""
 
 
 def main() -> None:
@@ -21,8 +23,7 @@ def main() -> None:
         name = f"{PROGRAM} {command}"
     elif words[:1] == ["check"] and not os.path.exists("check"):
         del words[0]  # as ruff is called
-    if command == "check":
-        gc.set_threshold(0)  # leaves collecting to the engine, which spares the syntax trees
+    gc.set_threshold(_NEW_OBJECTS_PER_COLLECTION)
     sys.argv[1:] = words  # Typer expands globs on Windows only in arguments that it reads itself
     try:
         importlib.import_module(f"{__name__}.{command}").app(prog_name=name)

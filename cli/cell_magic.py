@@ -14,8 +14,8 @@ from autograd_fix.cli.dependency_report import ways_on
 from autograd_fix.cli.discovery import is_generated_file
 from autograd_fix.cli.patches import Patch
 from autograd_fix.findings import Place
+from autograd_fix.fixing.selection import Selection
 from autograd_fix.options import Options
-from autograd_fix.selection import Selection
 from autograd_fix.source.document import Document
 from autograd_fix.trace.block import AutogradFault, Trace, render
 from autograd_fix.trace.faults import Fault, state_of_gradients, to_findings

@@ -28,7 +28,7 @@ Examples:
   autograd-fix server               language server on stdio
 Options:
   -i, --interactive  ask about each fix  --add-noqa      silence all findings
-  --since REF        only what has changed since this git commit
+  --since REF        only what changed since then   --fail-on SEVERITY
   --minimal          no warnings         --unsafe-fixes  may change training
   --assume-tensors   when nothing shows  --keep-dtype    cast results back
   --select, --extend-select, --ignore RULES    codes, prefixes or names
@@ -90,6 +90,7 @@ def check(
     unsafe_fixes: bool | None = None,
     assume_tensors: bool | None = None,
     keep_dtype: bool | None = None,
+    fail_on: str | None = None,
     select: _Rules = None,
     extend_select: _Rules = None,
     ignore: _Rules = None,
@@ -129,6 +130,7 @@ def check(
             unsafe_fixes=unsafe_fixes,
             assume_tensors=assume_tensors,
             keep_dtype=keep_dtype,
+            fail_on=fail_on,
             select=select,
             extend_select=extend_select,
             ignore=ignore,

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from autograd_fix.cli.gitignore import Ignored
 from autograd_fix.cli.settings import SettingsFinder
-from autograd_fix.project import find_scope, list_folder
+from autograd_fix.fixing.workspace import Target
 from autograd_fix.source.document import SourceError, is_notebook
-from autograd_fix.workspace import Target
+from autograd_fix.source.project import find_scope, list_folder
 
 _SUFFIXES = (".py", ".pyw", ".ipynb")
 _HEADER_SIZE = 2048

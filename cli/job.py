@@ -19,11 +19,11 @@ from autograd_fix.cli.review import Interview, Silencer
 from autograd_fix.cli.settings import SettingsFinder
 from autograd_fix.cli.summary import Mode, Summary, note_lines
 from autograd_fix.cli.text_report import Presentation
-from autograd_fix.engine import Engine, FileChange, Report, automatic_jobs
 from autograd_fix.findings import FAULTS, SEVERITIES, Severity
-from autograd_fix.project import Scope
+from autograd_fix.fixing.engine import Engine, FileChange, Report, automatic_jobs
+from autograd_fix.fixing.workspace import Inspection, Workspace
 from autograd_fix.source.document import Contents, Document, SourceError, is_notebook
-from autograd_fix.workspace import Inspection, Workspace
+from autograd_fix.source.project import Scope
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Job:
             progress.clear()
         report = replace(report, problems=(*found.problems, *report.problems))
         if not self.verbose and all(target.selection.options.minimal for target in targets):
-            report = replace(report, notes=tuple(report.notes_of("unfinished")))
+            report = replace(report, notes=(*report.notes_of("unfinished"), *report.notes_of("withdrawn")))
         # The patch is not applied, so its report quotes the files as they are.
         sources = engine.workspace if self.mode == "write" else Workspace(overlays)
         self._show(
@@ -198,7 +198,7 @@ class Job:
     def _exit_code(self, report: Report, changes: list[FileChange]) -> int:
         if report.problems:
             return console.EXIT_TROUBLE
-        remains = report.findings or (changes and self.mode == "diff")
+        remains = any(map(self.settings.fails_on, report.findings)) or (changes and self.mode == "diff")
         return console.EXIT_FINDINGS if remains and not self.exit_zero else 0
 
 

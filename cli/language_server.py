@@ -21,12 +21,12 @@ from autograd_fix.cli.console import UsageError
 from autograd_fix.cli.lsp_analyst import Analyst, Offer
 from autograd_fix.cli.lsp_lanes import LaneDied, Lanes
 from autograd_fix.cli.settings import SettingsFinder
-from autograd_fix.diff import differing_lines
 from autograd_fix.findings import Finding
-from autograd_fix.project import Scope, find_scope
+from autograd_fix.fixing.diff import differing_lines
+from autograd_fix.fixing.workspace import Target
 from autograd_fix.source.document import Contents, SourceError, is_notebook
 from autograd_fix.source.lines import split_lines
-from autograd_fix.workspace import Target
+from autograd_fix.source.project import Scope, find_scope
 
 FIX_ALL = f"{types.CodeActionKind.SourceFixAll.value}.{PROGRAM}"
 _QUICK_FIX = types.CodeActionKind.QuickFix.value

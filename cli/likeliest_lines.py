@@ -12,15 +12,15 @@ from autograd_fix.cli.discovery import Discovery
 from autograd_fix.cli.settings import Layer, SettingsFinder
 from autograd_fix.cli.summary import counted
 from autograd_fix.cli.text_report import Presentation, before_and_after, cure, headline, place
-from autograd_fix.engine import Engine, automatic_jobs
 from autograd_fix.explain import candidates, ranking
 from autograd_fix.explain.candidates import POST, Candidate, Standing
 from autograd_fix.explain.message import TorchError
 from autograd_fix.findings import SEVERITIES
-from autograd_fix.project import Scope
+from autograd_fix.fixing.engine import Engine, automatic_jobs
+from autograd_fix.fixing.workspace import Target, Workspace
 from autograd_fix.rules import Rule
 from autograd_fix.source.document import Document
-from autograd_fix.workspace import Target, Workspace
+from autograd_fix.source.project import Scope
 
 _SHOWN = 3
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from autograd_fix.engine import Engine
 from autograd_fix.findings import Finding
+from autograd_fix.fixing.engine import Engine
+from autograd_fix.fixing.workspace import Inspection, Target, Workspace
 from autograd_fix.source.document import Contents, SourceError
-from autograd_fix.workspace import Inspection, Target, Workspace
 
 
 class Offer(NamedTuple):

@@ -27,7 +27,7 @@ class LaneDied(Exception):
 
 
 def _serve(connection: Any) -> None:
-    import autograd_fix.check  # noqa: F401  (while nobody waits)
+    import autograd_fix.analysis.check  # noqa: F401  (while nobody waits)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     analyst = Analyst()

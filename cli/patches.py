@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from autograd_fix.cli import git
 from autograd_fix.cli.console import display_path, paint, printable
-from autograd_fix.diff import unified_diff
-from autograd_fix.engine import FileChange
+from autograd_fix.fixing.diff import unified_diff
+from autograd_fix.fixing.engine import FileChange
 
 if TYPE_CHECKING:
     from unidiff.patch import PatchedFile

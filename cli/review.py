@@ -14,11 +14,11 @@ from typing import TextIO
 from autograd_fix.cli.console import emit
 from autograd_fix.cli.text_report import Presentation, full
 from autograd_fix.findings import Edit, Finding
-from autograd_fix.noqa import Comments
-from autograd_fix.plan import Key
+from autograd_fix.fixing.noqa import Comments
+from autograd_fix.fixing.plan import Key
+from autograd_fix.fixing.workspace import Basis, Inspection, Workspace
 from autograd_fix.rules import Rule
 from autograd_fix.source.document import Document, SourceError
-from autograd_fix.workspace import Basis, Inspection, Workspace
 
 _QUESTION = "Apply this fix? [y]es, [n]o, [a]ll of {}, [s]ilence it with a noqa, [q]uit: "
 _WORDS = {"yes": "y", "no": "n", "all": "a", "silence": "s", "noqa": "s", "quit": "q"}

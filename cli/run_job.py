@@ -21,8 +21,8 @@ from autograd_fix.cli.settings import SettingsFinder
 from autograd_fix.cli.summary import Mode, counted
 from autograd_fix.cli.text_report import Presentation
 from autograd_fix.cli.writing import write_changes
-from autograd_fix.engine import FileChange
 from autograd_fix.findings import Finding
+from autograd_fix.fixing.engine import FileChange
 from autograd_fix.rules import Rule
 from autograd_fix.source.errors import SourceError
 from autograd_fix.trace import launch

@@ -13,15 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from autograd_fix.cli.console import UsageError, display_path
+from autograd_fix.findings import SEVERITIES, Finding, Severity
+from autograd_fix.fixing.selection import ALL_RULES, Selection, choose_rules, rules_matching
 from autograd_fix.options import Options
 from autograd_fix.rules import Rule
-from autograd_fix.selection import ALL_RULES, Selection, choose_rules, rules_matching
 
 _TABLE = "autograd-fix"
 _SWITCHES = ("minimal", "unsafe-fixes", "assume-tensors", "keep-dtype", "force-exclude", "respect-gitignore")
 _RULE_LISTS = ("select", "extend-select", "ignore")
 _PATTERN_LISTS = ("exclude", "extend-exclude")
-KEYS = (*_SWITCHES, *_RULE_LISTS, *_PATTERN_LISTS, "per-file-ignores")
+KEYS = (*_SWITCHES, *_RULE_LISTS, *_PATTERN_LISTS, "per-file-ignores", "fail-on")
 _MAX_SIZE = 1024 * 1024
 
 
@@ -59,8 +60,9 @@ class Layer:
         values: dict[str, Any] = {}
         for name, value in flags.items():
             key = name.replace("_", "-")
-            if isinstance(value, bool):
+            if isinstance(value, (bool, str)):
                 values[key] = value
+                _check_value(key, value, f"--{key}")
             elif value:
                 values[key] = [word.strip() for words in value for word in words.split(",") if word.strip()]
                 _check_value(key, values[key], f"--{key}")
@@ -77,6 +79,8 @@ class Settings:
     """Each pattern, whether it is negated, and the rules that it turns off."""
     force_exclude: bool = False
     respect_gitignore: bool = True
+    fail_on: Severity = "warning"
+    """The mildest finding that makes the exit code 1."""
 
     def overridden(self, layer: Layer) -> Settings:
         values = layer.values
@@ -100,6 +104,7 @@ class Settings:
             self.per_file_ignores + per_file,
             switches.get("force_exclude", self.force_exclude),
             switches.get("respect_gitignore", self.respect_gitignore),
+            values.get("fail-on", self.fail_on),
         )
 
     def excludes(self, path: Path, *, with_folders: bool = False) -> bool:
@@ -132,6 +137,10 @@ class SettingsFinder:
 
     def selection_for(self, path: Path) -> Selection:
         return self.for_folder(path.parent).selection_for(path)
+
+    def fails_on(self, finding: Finding) -> bool:
+        mildest = self.for_folder(finding.path.parent).fail_on
+        return SEVERITIES.index(finding.severity) <= SEVERITIES.index(mildest)
 
     def allows_unsafe_fixes(self, path: Path) -> bool:
         return self.selection_for(path).options.unsafe_fixes
@@ -195,6 +204,11 @@ def _check_value(key: str, value: object, where: str) -> None:
             }
             hint = f"; did you mean {meant[word]}?" if (word := str(value).lower()) in meant else ""
             raise UsageError(f"{where}: {value!r} is not true or false{hint}")
+    elif key == "fail-on":
+        if value not in SEVERITIES:
+            raise UsageError(
+                f"{where}: {value!r} is not error, suspect or warning{suggestion(str(value), SEVERITIES)}"
+            )
     elif key == "per-file-ignores":
         if not isinstance(value, dict):
             raise UsageError(f'{where}: must be a table, such as {{ "tests/*" = ["AGF001"] }}')

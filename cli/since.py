@@ -8,10 +8,10 @@ from pathlib import Path
 
 from autograd_fix.cli import git
 from autograd_fix.cli.console import UsageError, display_path
-from autograd_fix.diff import differing_lines
 from autograd_fix.findings import Finding, Note
+from autograd_fix.fixing.diff import differing_lines
+from autograd_fix.fixing.workspace import Inspection, Workspace
 from autograd_fix.source.document import Document, SourceError
-from autograd_fix.workspace import Inspection, Workspace
 
 
 def _ask(root: Path, *words: str) -> bytes:

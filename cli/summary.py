@@ -11,8 +11,8 @@ from typing import Literal
 from autograd_fix.cli import PROGRAM
 from autograd_fix.cli.console import printable
 from autograd_fix.cli.text_report import Presentation, place
-from autograd_fix.engine import FileChange, Report
 from autograd_fix.findings import Finding
+from autograd_fix.fixing.engine import FileChange, Report
 from autograd_fix.source.errors import NOT_PYTHON
 
 Mode = Literal["report", "diff", "write"]
@@ -44,6 +44,7 @@ class Summary:
             *self._repeated_errors(),
             *self._totals(),
             *self._next_steps(),
+            *self._withdrawn(),
             *self._declined(),
             *self._unfinished(),
             *self._caveat(),
@@ -84,7 +85,10 @@ class Summary:
             what = " and ".join(done).capitalize()
             lines = [f"{what} in {counted(len(self.changes), 'file')}; {found or 'nothing'} left."]
         elif self._checked:
-            lines = [f"Found {found or 'nothing'} in {counted(self._checked, 'file')}."]
+            but = (
+                ", but could not follow all of it" if not found and self.report.notes_of("unfinished") else ""
+            )
+            lines = [f"Found {found or 'nothing'} in {counted(self._checked, 'file')}{but}."]
         else:
             lines = [] if self.report.problems else ["Found no Python file or notebook to check."]
         if unread := self.files - self._checked:
@@ -136,6 +140,12 @@ class Summary:
             if each.fix and each.fix.safety == safety and not self.presentation.is_elsewhere(each)
         )
         return " and ".join(counted(counts[name], name) for name in ("error", "suspect") if counts[name])
+
+    def _withdrawn(self) -> list[str]:
+        notes = self.report.notes_of("withdrawn")
+        places = (place(self.presentation.name(each.path), each.cell, each.span.line) for each in notes)
+        pairs = zip(places, notes, strict=True)
+        return [printable(f"Withdrew the fix for {where}, because {note.reason}.") for where, note in pairs]
 
     def _declined(self) -> list[str]:
         declined = self.report.notes_of("declined")

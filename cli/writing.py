@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from autograd_fix.engine import Engine, FileChange
+from autograd_fix.fixing.engine import Engine, FileChange
 from autograd_fix.source.errors import SourceError
 
 

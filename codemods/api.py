@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from autograd_fix.engine import Engine, Report, Target
 from autograd_fix.findings import Finding
+from autograd_fix.fixing.engine import Engine, Report, Target
+from autograd_fix.fixing.selection import Selection, choose_rules, rules_matching
+from autograd_fix.fixing.workspace import Workspace
 from autograd_fix.options import Options
-from autograd_fix.project import Scope, find_scope
-from autograd_fix.selection import Selection, choose_rules, rules_matching
 from autograd_fix.source.document import Document, SourceError
-from autograd_fix.workspace import Workspace
+from autograd_fix.source.project import Scope, find_scope
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +18,27 @@ Severity = Literal["error", "suspect", "warning"]
 FAULTS: tuple[Severity, ...] = ("error", "suspect")
 SEVERITIES: tuple[Severity, ...] = (*FAULTS, "warning")
 Safety = Literal["safe", "unsafe"]
+
+
+class Doubt(Enum):
+    """The link of a suspect's proof that the code does not show, as the message says it."""
+
+    GRADIENT = "This fails if the tensor carries gradient."
+    LAYER = "This fails if that call keeps the tensor, as most layers do."
+    VIEW = "This fails if the two share memory, which depends on an index or on the layout."
+    CLASS = "This fails if the object is of the class that its use suggests."
+    COPY = "This fails unless an op on the way has made a copy."
+    ITEMS = "This fails if the loop goes over the rows of a tensor."
+    STATE = "This fails if the same state is passed again before the backward."
+    SECOND_BACKWARD = "This fails if the graph is kept for a second backward."
+    BACKWARD = "This fails if a backward goes through the result."
+    SETTING = "This fails only under some settings."
+    MODEL = "This fails if the model saves its weights, as most do."
+    PARAMETERS = "This fails if the optimizer holds that model's parameters."
+    LOOP = "This fails if the method is called again on the same object."
+    RECORDING = "This fails unless it runs under `no_grad`."
+    UNFINISHED = "This fails unless a call that could not be followed cuts the graph."
+    RELEASE = "This fails on torch 2.11 and older."
 
 
 @dataclass(frozen=True, order=True)
@@ -65,6 +87,8 @@ class Fix:
     rebinds: bool = False
     """Whether it does away with the write."""
     previews: tuple[Preview, ...] = field(default=(), compare=False, repr=False)
+    fallbacks: tuple[Fix, ...] = field(default=(), compare=False, repr=False)
+    """The cures to try in turn if this one fails."""
 
 
 @dataclass(frozen=True)
@@ -95,9 +119,9 @@ class Note:
 
     path: Path
     span: Span
-    kind: Literal["declined", "unfinished", "cleared"]
-    """A write that is no fault and has no safe rewrite; a function that was not followed to its end; or a
-    fault that a function has alone, and that its callers disprove."""
+    kind: Literal["declined", "unfinished", "cleared", "withdrawn"]
+    """A write that is no fault and has no safe rewrite; a function that was not followed to its end; a
+    fault that a function has alone, and that its callers disprove; or a fix that did not cure."""
     reason: str
     """A fixed phrase, so that reasons can be counted."""
     detail: str = ""

@@ -13,5 +13,5 @@ class Options:
     """Also apply the fixes that change what is trained."""
     assume_tensors: bool = False
     """Take every value of unknown kind for a tensor that carries gradient."""
-    keep_dtype: bool = False
-    """Cast each rewritten result back to the dtype of its target."""
+    keep_dtype: bool = True
+    """Write a form that keeps the dtype wherever `a = a + b` might not. False asks for that plain form."""

@@ -178,7 +178,7 @@ def test_runs_as_a_module_without_torch_or_libcst_when_there_is_nothing_to_fix(s
     done = subprocess.run(command, cwd=sandbox.root, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0
-    assert "autograd_fix.engine" in imported
+    assert "autograd_fix.fixing.engine" in imported
     assert imported.isdisjoint({"torch", "libcst", "pygls", "multiprocessing"})
     assert sandbox.run("--version").stdout == f"autograd-fix {__version__}\n"
 

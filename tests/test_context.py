@@ -6,7 +6,7 @@ from harness.rewriting import rewrite
 from autograd_fix.analysis.index import hooks
 from autograd_fix.analysis.index.program import Program
 from autograd_fix.options import Options
-from autograd_fix.project import Project
+from autograd_fix.source.project import Project
 
 HEAD = "import torch\nfrom torch import nn\n\n\n"
 UNIT = "def unit(x):\n    y = x * 2\n    y /= y.norm()\n    return y\n\n\n"
@@ -16,7 +16,7 @@ WRITE = {("model.py", 7)}
 def test_without_a_caller_the_missing_link_is_named():
     (finding,) = rewrite({"model.py": HEAD + UNIT}).findings
     assert (finding.line, finding.severity, finding.fix) == (7, "suspect", "safe")
-    assert "not in sight: whether the tensor carries gradient" in finding.message
+    assert "This fails if the tensor carries gradient." in finding.message
 
 
 def test_minimal_fixes_a_suspect():

@@ -5,14 +5,14 @@ import re
 import pytest
 from samples import FAULTY, SPLIT, WORKING
 
-import autograd_fix.check
+import autograd_fix.analysis.check
 from autograd_fix.cli import writing
-from autograd_fix.engine import MAX_ROUNDS, Engine, Target
 from autograd_fix.findings import Edit, FileReport, Finding, Fix, Place, Span, TracedFault
+from autograd_fix.fixing.engine import MAX_ROUNDS, Engine, Target
+from autograd_fix.fixing.selection import Selection
 from autograd_fix.options import Options
-from autograd_fix.project import Project, Scope, find_scope
 from autograd_fix.rules import Rule
-from autograd_fix.selection import Selection
+from autograd_fix.source.project import Project, Scope, find_scope
 
 
 def edit(path, line, start, end, text):
@@ -45,7 +45,7 @@ def fix(tmp_path, monkeypatch):
             def forget(self, path):
                 pass
 
-        monkeypatch.setattr(autograd_fix.check, "Checker", ScriptedChecker)
+        monkeypatch.setattr(autograd_fix.analysis.check, "Checker", ScriptedChecker)
         for name, text in files.items():
             (tmp_path / name).write_text(text)
         with Engine(
@@ -72,14 +72,42 @@ def test_of_two_overlapping_fixes_the_error_goes_first_and_the_other_whole_in_th
     seen = []
 
     def script(path, text, _):
+        if "3" not in text:
+            yield finding(path, 1, edit(path, 2, 1, 2, "4"), edit(path, 1, 1, end, "3"))
+        if text == "1\n2\n":
+            yield finding(path, 1, edit(path, 1, 1, end, "5"), severity="error")
         seen.append(text)
-        if "w" not in text:
-            yield finding(path, 1, edit(path, 2, 1, 2, "c"), edit(path, 1, 1, end, "w"))
-        if len(seen) == 1:
-            yield finding(path, 1, edit(path, 1, 1, end, "e"), severity="error")
 
-    texts, _ = fix({"a.py": "a\nb\n"}, script)
-    assert (seen[1], texts["a.py"]) == (("ea\nb\n", "wea\nc\n") if end == 1 else ("e\nb\n", "w\nc\n"))
+    texts, _ = fix({"a.py": "1\n2\n"}, script)
+    assert (seen[1], texts["a.py"]) == (("51\n2\n", "351\n4\n") if end == 1 else ("5\n2\n", "3\n4\n"))
+
+
+def test_a_fix_is_withdrawn_if_its_fault_survives(fix):
+    def script(path, text, _):
+        yield finding(path, len(text.splitlines()), edit(path, 1, 1, 1, "pass\n"), severity="error")
+
+    texts, report = fix({"a.py": "1\n"}, script)
+    assert (texts, report.findings[0].fix) == ({"a.py": "1\n"}, None)
+    assert [note.reason for note in report.notes_of("withdrawn")] == ["the fault is still there after it"]
+
+
+def test_a_fix_is_withdrawn_alone_if_it_leaves_a_name_unbound(fix):
+    def script(path, text, _):
+        if "x = 1" in text:
+            yield finding(path, 1, edit(path, 1, 1, 6, "pass"), severity="error")
+        if "2" in text:
+            yield finding(path, 3, edit(path, 3, 1, 2, "3"), severity="error")
+
+    texts, report = fix({"a.py": "x = 1\nprint(x)\n2\n"}, script, second_look=True)
+    assert texts == {"a.py": "x = 1\nprint(x)\n3\n"}
+    assert [note.reason for note in report.notes_of("withdrawn")] == ["it leaves a name unbound"]
+
+
+def test_rounds_that_do_not_settle_are_reported(fix):
+    _, report = fix(
+        {"a.py": "1\n"}, lambda path, *_: [finding(path, 1, edit(path, 1, 1, 1, "1"))], second_look=True
+    )
+    assert ["did not settle" in problem.cause for problem in report.problems] == [True]
 
 
 def test_a_fix_is_dropped_whole_if_one_of_its_files_would_not_parse(fix):
@@ -109,13 +137,14 @@ def test_a_fix_in_two_files_is_not_written_in_part(fix, tmp_path, locked):
 def test_only_named_files_and_allowed_fixes_are_applied(fix):
     def script(path, text, _):
         yield finding(path, 1, edit(path.with_name("b.py"), 1, 1, 2, "x"))
-        yield finding(path, 1, edit(path, 1, 1, 2, "u"), severity="error", safety="unsafe")
+        if text == "a\n":
+            yield finding(path, 1, edit(path, 1, 1, 2, "1"), severity="error", safety="unsafe")
 
     files = {"a.py": "a\n", "b.py": "b\n"}
     texts, report = fix(files, script, named=["a.py"])
     assert (texts, len(report.findings)) == (files, 2)
     texts, _ = fix(files, script, named=["a.py"], selection=Selection(Options(unsafe_fixes=True)))
-    assert texts == {"a.py": "u\n", "b.py": "b\n"}
+    assert texts == {"a.py": "1\n", "b.py": "b\n"}
 
 
 def test_a_fault_of_the_tool_costs_one_file(fix):

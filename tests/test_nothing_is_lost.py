@@ -37,7 +37,8 @@ def limited(kind, limit):
 def test_bad_files_are_named_under_a_memory_cap_and_the_others_done(sandbox):
     for name, (data, _) in BAD.items():
         sandbox.write(name, data)
-    sandbox.write("good.py", WORKING)
+    good = WORKING.replace("normalise", "scale")  # a file that cannot be read may call what it names
+    sandbox.write("good.py", good)
     os.mkfifo(sandbox.root / "pipe.py")
     (sandbox.root / "dangling.py").symlink_to("gone.py")
     done = sandbox.run("--write", preexec_fn=limited(resource.RLIMIT_AS, 2 << 30))
@@ -47,7 +48,7 @@ def test_bad_files_are_named_under_a_memory_cap_and_the_others_done(sandbox):
         assert (sandbox.root / name).read_bytes() == data
     assert "pipe.py: is not a regular file" in done.stderr
     assert "gone.py: cannot be read" in done.stderr
-    assert sandbox.read("good.py") == fixed(WORKING)
+    assert sandbox.read("good.py") == fixed(good)
 
 
 def test_links_and_modes_survive(sandbox):
@@ -167,7 +168,8 @@ def test_spawned_workers_import_nothing_from_the_working_folder(sandbox):
     for name in ("signal", "select", "types", "pickle"):
         sandbox.write(f"{name}.py", "open('ran', 'w')\n")
     sandbox.write("m.py", WORKING)
-    launcher = "from autograd_fix import cli, workers\nworkers.START_METHOD = 'spawn'\n"
+    launcher = "from autograd_fix import cli\nfrom autograd_fix.fixing import workers\n"
+    launcher += "workers.START_METHOD = 'spawn'\n"
     script = sandbox.write("../launch.py", launcher + "if __name__ == '__main__':\n    cli.main()\n")
     done = subprocess.run(
         [sys.executable, script, "-j", "2"], cwd=sandbox.root, capture_output=True, text=True

@@ -105,7 +105,7 @@ def test_other_assignments_do_not_hold_a_fix_back(callee, statement):
 
 def test_a_fault_with_the_original_is_repaired_though_another_script_replaces_it():
     files = program("ops.prepare", "pass")
-    files["ablation.py"] = "import ops\n\nops.prepare = lambda x: x\n"
+    files["ablation.py"] = "import model\nimport ops\n\nops.prepare = lambda x: x\n"
     files["ops.py"] = "def prepare(x):\n    return x.tanh()\n"
     result = rewrite(files)
     assert run(files).error

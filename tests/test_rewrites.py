@@ -6,7 +6,7 @@ from harness.running import run
 
 from autograd_fix.options import Options
 
-KEEP_DTYPE, ASSUME_TENSORS = Options(keep_dtype=True), Options(assume_tensors=True)
+ASSUME_TENSORS = Options(assume_tensors=True)
 
 
 def each_patch(**patches):
@@ -214,7 +214,6 @@ def test_an_item_assignment_writes_into_a_clone(patch):
         ("x = x.add_(y)", "x = x.add(y)"),
         ("x.add_(y).mul_(2).clamp_(max=7)", "x = x.add(y).mul(2).clamp(max=7)"),
         ("x = (x + y).sub_(1).neg_()", "x = (x + y).sub(1).neg()"),
-        ("x.masked_fill_(y > 2, 0)", "x = x.masked_fill(y > 2, 0)"),
         ("torch.relu_(x)", "x = torch.relu(x)"),
         ("F.leaky_relu_(x)", "x = F.leaky_relu(x)"),
         ("x.unsqueeze_(0)", "x = x.unsqueeze(0)"),
@@ -345,39 +344,42 @@ def test_gradient_that_is_switched_on_counts(context):
 
 
 @each_patch(
-    operator="- x += y\n+ x = (x + y).to(x.dtype)",
-    method="- x.add_(y)\n+ x = x.add(y).to(x.dtype)",
-    number_operand="- x *= 2\n+ x = x * 2",
+    operator="  x = x.bfloat16()\n- x += y\n+ x = x.clone().add_(y)",
+    operand_without_gradient="  x = x.bfloat16()\n- x += y.detach()\n+ x = (x + y.detach()).to(x.dtype)",
+    method="  x = x.bfloat16()\n- x.add_(y.detach())\n+ x = x.clone().add_(y.detach())",
+    number_operand="  x = x.bfloat16()\n- x *= 2\n+ x = x * 2",
     sum_that_starts_as_a_number="""
           total = 0.0
           total += y
           x = x * total
     """,
 )
-def test_keep_dtype_casts_back(patch):
-    check_migration(patch, KEEP_DTYPE)
+def test_mixed_dtypes_get_the_plainest_exact_form(patch):
+    check_migration(patch)
 
 
-def test_a_dtype_that_the_code_shows_is_kept_without_the_flag():
-    check_migration("  x = x.bfloat16()\n- x += y\n+ x = (x + y).to(x.dtype)")
+def test_a_twin_that_makes_its_result_contiguous_needs_a_contiguous_target():
+    check_migration("  x = x.contiguous()\n- x.masked_fill_(y > 2, 0)\n+ x = x.masked_fill(y > 2, 0)")
+    check_migration("  x = x.t()\n  x.masked_fill_(y.t() > 2, 0)")
 
 
-def test_keep_dtype_holds_under_a_caller_that_is_out_of_sight():
+def test_the_dtype_is_kept_where_a_trainer_may_turn_autocast_on():
     before, after = sides("""
           import torch
+          import lightning
           def block(x, weight):
               out = torch.mm(x, weight)
         -     out += x
-        +     out = (out + x).to(out.dtype)
+        +     out = out.clone().add_(x)
               return out
     """)
-    check_text(before, after, KEEP_DTYPE)
+    check_text(before, after)
     main = """
 def main():
     with torch.autocast("cpu"):
         return block(torch.randn(3, 3), torch.randn(3, 3, requires_grad=True))
 """
-    old, new = (run({"main.py": code + main}) for code in (before, after))
+    old, new = (run({"main.py": code.replace("import lightning", "") + main}) for code in (before, after))
     assert (str(new.returned.dtype), new.differs_from(old)) == ("torch.bfloat16", None)
 
 

@@ -7,8 +7,8 @@ import shutil
 import pytest
 from samples import WORKING, fixed
 
-from autograd_fix.diff import differing_lines
 from autograd_fix.findings import Edit, Span
+from autograd_fix.fixing.diff import differing_lines
 from autograd_fix.source.document import Document
 from autograd_fix.source.lines import Change, moved_range
 
@@ -124,3 +124,10 @@ def test_the_differing_lines_rebuild_the_new_file():
         for start, stop, lines in reversed(differing_lines(old, new)):
             rebuilt[start:stop] = lines
         assert rebuilt == new
+
+
+def test_a_file_with_the_old_async_keyword_is_checked_and_keeps_it(sandbox):
+    old = WORKING + "\n\ndef move(x):\n    return x.cuda(async=True)  # async=False\n"
+    sandbox.write("old.py", old)
+    assert sandbox.run("--write").returncode == 0
+    assert sandbox.read("old.py") == fixed(old)

@@ -5,16 +5,13 @@ from harness.patches import program
 from harness.rewriting import rewrite
 from harness.running import run
 
-from autograd_fix.check import Checker
+from autograd_fix.analysis.check import Checker
 from autograd_fix.options import Options
-from autograd_fix.project import Project, Scope
+from autograd_fix.source.project import Project, Scope
 
-FREED = {
-    "the same tensor": ("cache += y\n    cache[0] = y[0]\n    return cache", "cache = cache.clone()"),
-    "a view of it": (
-        "cache += y\n    rows = cache.view(4, 5)\n    rows[0] = y[0]\n    return rows",
-        "rows = rows.clone()",
-    ),
+TWO_WRITES = {
+    "the same tensor": "cache += y\n    cache[0] = y[0]\n    return cache",
+    "a view of it": "cache += y\n    rows = cache.view(4, 5)\n    rows[0] = y[0]\n    return rows",
 }
 STILL_BLOCKED = {
     "read through a view": "k = torch.add(y, 1)\nview = k.view(-1)\nk += 1\nx += view.sum()\n",
@@ -34,11 +31,11 @@ def check_settles(source):
     return result.files["main.py"]
 
 
-@pytest.mark.parametrize(("body", "later_fix"), FREED.values(), ids=FREED)
-def test_a_write_that_a_rewrite_frees_is_fixed_in_the_same_run(tmp_path, body, later_fix):
+@pytest.mark.parametrize("body", TWO_WRITES.values(), ids=TWO_WRITES)
+def test_an_argument_is_never_left_half_overwritten(tmp_path, body):
     source = program(f"def f(cache: torch.Tensor, y):\n    {body}\n")
-    assert [note.kind for note in first_report(tmp_path, source).notes] == ["declined"]
-    assert later_fix in check_settles(source)
+    assert [note.kind for note in first_report(tmp_path, source).notes] == ["declined", "declined"]
+    assert check_settles(source) == source
 
 
 @pytest.mark.parametrize("body", STILL_BLOCKED.values(), ids=STILL_BLOCKED)

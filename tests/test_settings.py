@@ -3,8 +3,8 @@
 import pytest
 from samples import FAULTY, WORKING
 
+from autograd_fix.fixing.selection import choose_rules
 from autograd_fix.rules import Rule
-from autograd_fix.selection import choose_rules
 
 TABLE = "[tool.autograd-fix]\n"
 
@@ -27,10 +27,22 @@ def test_the_nearest_table_holds_and_flags_override_it(sandbox):
 
 
 def test_keep_dtype_from_the_table_reaches_the_fix(sandbox):
-    sandbox.write("a.py", "import torch\ndef f(w, b):\n    a = torch.mm(w, w)\n    a /= b\n    return a\n")
-    assert "dtype" not in sandbox.run("--diff").stdout
-    sandbox.write("pyproject.toml", TABLE + "keep-dtype = true\n")
-    assert "dtype" in sandbox.run("--diff").stdout
+    sandbox.write(
+        "a.py", "import torch\ndef f(w, b):\n    a = torch.mm(w, w).half()\n    a /= b\n    return a\n"
+    )
+    assert "+    a = a.clone().div_(b)" in sandbox.run("--diff").stdout
+    sandbox.write("pyproject.toml", TABLE + "keep-dtype = false\n")
+    assert "+    a = a / b" in sandbox.run("--diff").stdout
+
+
+@pytest.mark.parametrize(("mildest", "code"), [("error", 0), ("suspect", 1), ("warning", 1)])
+def test_fail_on_names_the_mildest_finding_that_fails(sandbox, mildest, code):
+    sandbox.write("a.py", "import torch\ndef f(a):\n    a = torch.tanh(a)\n    a /= 2\n    return a\n")
+    done = sandbox.run("--fail-on", mildest)
+    assert (done.returncode, "suspect" in done.stdout) == (code, True)
+    sandbox.write("pyproject.toml", TABLE + f'fail-on = "{mildest}"\n')
+    assert sandbox.run().returncode == code
+    assert sandbox.run("--fail-on", "errors").stderr.rstrip().endswith("did you mean 'error'?")
 
 
 def test_exclude_and_per_file_ignores(sandbox):

@@ -42,6 +42,10 @@ RECURSION = 3
 RESULT_DEPTH = 3
 """How deep in lists and dicts a returned layer is looked for, to try it out."""
 
+HELPER_DEPTH = 2
+TRAINING_HELPER_DEPTH = 3
+"""How many calls deep the def-use passes follow helpers that lead to no write, or to no backward."""
+
 CALLERS = 24
 """A function that is used in more places keeps its writes to arguments."""
 CALLER_LEVELS = 6
@@ -56,8 +60,6 @@ LEAD_LEVELS = 2
 ENTRY_LEVELS = 4
 """How many files may lie between a write and the training that runs it."""
 ENTRY_FILES = 8
-CANDIDATE_MODELS = 3
-"""How many of the project's classes are tried for a model that is out of sight."""
 STAR_IMPORTS = 40
 """How many files are searched for a name that `import *` may have brought."""
 
@@ -90,8 +92,6 @@ FOLDED_TEXT = 200
 
 WRITE_HISTORY = 6
 """How many writes on different paths a tensor's graph remembers."""
-IDENTITY_CHAIN = 6
-"""How many callables in a row are considered to return their input."""
 RECENT_READS = 8
 ALIAS_NAMES = 6
 """How many of a tensor's names are kept as evidence."""
@@ -120,5 +120,3 @@ CACHED_TEXT = 100_000_000
 """The same for the text of files, in characters."""
 CACHED_WORK = 1_500_000
 """The same for training entries, by the work of their runs, at some 40 bytes a unit."""
-UNCOLLECTED_WORK = 3_000_000
-"""How much work may leave garbage before it is collected."""

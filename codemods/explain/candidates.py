@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
-from autograd_fix.engine import Report
 from autograd_fix.findings import Finding
+from autograd_fix.fixing.engine import Report
+from autograd_fix.fixing.workspace import Workspace
 from autograd_fix.source.document import Document, SourceError
-from autograd_fix.workspace import Workspace
 
 POST = "<pasted>"
 """The name under which the pasted code is checked."""

@@ -68,7 +68,7 @@ def _torch_name(module: Module) -> tuple[str, list[Edit]]:
             if (alias.name, alias.asname) == ("torch", name) or (name == "torch" and alias.asname is None):
                 return name, []
     if module.document.kind == "fragment" or re.search(
-        r"(?<![\w.])(?<!from )(?<!import )torch\.", module.code
+        r"(?<![\w.])(?<!from )(?<!import )torch\.", module.document.code
     ):
         return "torch", []
     body = module.tree.body

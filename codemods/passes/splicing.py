@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 from typing import TYPE_CHECKING
 
+from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.source_files import Module
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.findings import Edit, Span
@@ -90,8 +92,9 @@ def ends_its_line(module: Module, statement: ast.stmt) -> bool:
 
 def unused_name(module: Module, near: Located, *wishes: str) -> str:
     unit = module.unit_at(near.lineno)
-    scope = module.document.text if unit.function is None else unit.text
-    candidates = [*wishes, *(f"{wishes[-1]}_{number}" for number in range(2, len(scope)))][:1000]
+    first, last = (unit.line - 1, syntax.end(unit.function)[0]) if unit.function else (0, None)
+    scope = "\n".join(module.text_lines[first:last])  # with what is masked, such as a notebook's magics
+    candidates = itertools.chain(wishes, (f"{wishes[-1]}_{number}" for number in itertools.count(2)))
     return next(name for name in candidates if not re.search(rf"(?<![\w.]){name}\b", scope))
 
 
@@ -101,5 +104,7 @@ def is_primary(node: ast.expr) -> bool:
 
 
 def indentation_step(module: Module) -> str:
-    found = re.search(r"^(?:def|class|for|if|while|with)\b.*:\n+([ \t]+)\S", module.code, re.MULTILINE)
+    found = re.search(
+        r"^(?:def|class|for|if|while|with)\b.*:\n+([ \t]+)\S", module.document.code, re.MULTILINE
+    )
     return found[1] if found and module.document.kind != "fragment" else "    "

@@ -24,7 +24,14 @@ from autograd_fix.source.errors import (
     check_size,
 )
 from autograd_fix.source.lines import Change, line_changes, normalized
-from autograd_fix.source.masking import Masked, covered, identifiers, longest_chain, parse_quietly
+from autograd_fix.source.masking import (
+    Masked,
+    covered,
+    identifiers,
+    longest_chain,
+    mask_async_keyword,
+    parse_quietly,
+)
 from autograd_fix.source.soundness import Seams, changed_parts, scopes_resolve, statement_ends
 
 __all__ = ["Contents", "Document", "Kind", "SourceError", "is_notebook"]
@@ -205,6 +212,8 @@ class Document:
             message, line = error.msg, max(1, (error.lineno or 1) - part.header.count("\n"))
         if message.startswith("too many"):
             raise SourceError(self.path, f"{TOO_DEEP}: {message}", line, part.cell)
+        if masked := mask_async_keyword(code):
+            return parse_quietly(masked.code), masked
         if _is_for_libcst(code, message):
             from autograd_fix.source.newer_syntax import mask_newer_syntax
 

@@ -12,6 +12,7 @@ STRING_PATTERN = r"""'''(?:\\.|[^\\])*?'''|\"""(?:\\.|[^\\])*?\"""|'(?:\\.|[^\\'
 """A string literal, for the scans that `tokenize` is too slow or too strict for. Needs `re.DOTALL`."""
 
 _TOKEN = re.compile(STRING_PATTERN + r"|#[^\n]*|\\\n|[\n()\[\]{}]", re.DOTALL)
+_ASYNC_KEYWORD = re.compile(STRING_PATTERN + r"|#[^\n]*|\b(async)(?=\s*=[^=])", re.DOTALL)
 _IDENTIFIER = re.compile(r"[^\W\d]\w*")
 _NOT_LINE_FEED = re.compile(r"[^\n]")
 
@@ -36,6 +37,12 @@ def parses(code: str) -> bool:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
     return True
+
+
+def mask_async_keyword(code: str) -> Masked | None:
+    """`.cuda(async=True)` was valid up to Python 3.6. None if the code has another fault."""
+    masked = _ASYNC_KEYWORD.sub(lambda found: "asyn_" if found[1] else found[0], code)
+    return Masked(masked, hidden=("async",)) if masked != code and parses(masked) else None
 
 
 def identifiers(text: str) -> frozenset[str]:

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from autograd_fix.diff import unified_diff
-from autograd_fix.engine import Engine, FileChange
-from autograd_fix.project import Scope
+from autograd_fix.fixing.diff import unified_diff
+from autograd_fix.fixing.engine import Engine, FileChange
+from autograd_fix.fixing.workspace import Target, Workspace
+from autograd_fix.source.project import Scope
 from autograd_fix.trace.faults import Fault
 from autograd_fix.trace.frames import is_installed
 from autograd_fix.trace.packages import Package, package_of
-from autograd_fix.workspace import Target, Workspace
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from autograd_fix.engine import Engine
 from autograd_fix.findings import FAULTS, Finding, Fix
-from autograd_fix.project import find_scope, is_skipped_folder
-from autograd_fix.selection import Selection
+from autograd_fix.fixing.engine import Engine
+from autograd_fix.fixing.selection import Selection
+from autograd_fix.fixing.workspace import Target, Workspace
 from autograd_fix.source.document import Contents
+from autograd_fix.source.project import find_scope, is_skipped_folder
 from autograd_fix.trace.faults import Fault, by_write, to_finding
 from autograd_fix.trace.frames import is_installed
 from autograd_fix.trace.journal import Circumstances
-from autograd_fix.workspace import Target, Workspace
 
 
 class Repair:

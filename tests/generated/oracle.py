@@ -10,6 +10,7 @@ from autograd_fix.api import FixResult, fix_source
 
 from .programs import Program
 from .running import CopyingRun, Run, difference, run
+from .two_files import CUT, fix_as_two_files
 
 PROPERTIES = {
     "no-crash": "the tool does not crash, and its output compiles",
@@ -47,12 +48,13 @@ def judge(program: Program, *, write_twice: bool = True) -> Verdict:
         verdict = Verdict("failing" if before.error or difference(right, before, 1e-6) else "working")
 
     try:
-        fixed = fix_source(source, options=program.options)
+        fix = fix_as_two_files if CUT in source else fix_source
+        fixed = fix(source, options=program.options)
         changed = fixed.source != source
         compile(fixed.source, "<fixed>", "exec")
         again = fixed.source
         if changed and write_twice:
-            again = fix_source(again, options=program.options).source
+            again = fix(again, options=program.options).source
     except Exception as error:
         verdict.check("no-crash", _brief(f"{type(error).__name__}: {error}"))
         return verdict

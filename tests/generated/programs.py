@@ -13,11 +13,11 @@ from autograd_fix.options import Options
 
 from .blocks import MATRIX, ROW, Script, Tensor, indented
 from .structures import KEPT, LibraryBlock
+from .two_files import CUT
 
 _OPTIONS = {
     Options(): 7,
     Options(minimal=True): 1.5,
-    Options(keep_dtype=True): 1,
     Options(assume_tensors=True): 0.5,
 }
 
@@ -104,6 +104,7 @@ def _program(random: Random) -> Program:
         *([["class Holder:", "    pass"]] if "Holder" in text else []),
         *[[f"{KEPT} = []"]] * keeps,
         *script.definitions,
+        *[[CUT.strip()]] * (bool(script.definitions) and block.chance(0.3)),
         [f"def step({', '.join(flags)}):", *indented(body)],
         ["def main():", f"    return [{call}]"],
     ]

@@ -30,7 +30,13 @@ class LibraryBlock(Block):
         if self.indent < 2:
             weights |= {self.autocast: 2}
         if self.depth == 0:
-            weights |= {self.override: 2, self.decorated: 2, self.callback: 3, self.stateful: 2}
+            weights |= {
+                self.override: 2,
+                self.decorated: 2,
+                self.callback: 3,
+                self.stateful: 2,
+                self.hooked: 2,
+            }
         return weights
 
     def define(self, header: str, body: list[str]) -> None:
@@ -46,6 +52,26 @@ class LibraryBlock(Block):
         result = self.bind(call, tensor, leaf=False)
         if self.chance(0.6):
             self.emit(self.writing(result.text))
+
+    def hooked(self) -> None:
+        """A model whose layer has a hook that keeps its output or its input, or returns another tensor."""
+        tensor, model, hook = self.source(), self.script.name("Tapped"), self.script.name("tap")
+        write = self.random.choice(["h = self.act(h)", self.writing("h"), self.writing("h")])
+        constructor = ["super().__init__()", "self.fc, self.act = nn.Linear(4, 4), nn.ReLU(inplace=True)"]
+        self.define(
+            f"class {model}(nn.Module):",
+            [
+                *("def __init__(self):", *indented(constructor)),
+                *("def forward(self, x):", *indented(["h = self.fc(x)", write, "return h"])),
+            ],
+        )
+        kept = [f"{KEPT}.append(output)", f"{KEPT}.append(output.detach())", f"{KEPT}.append(output.clone())"]
+        body = self.random.choice([*kept, "return inputs[0]", "return output * 2"])
+        self.define(f"def {hook}(module, inputs, output):", [body])
+        name = self.script.name("model")
+        self.emit(f"{name} = {model}()")
+        self.emit(f"{name}.{self.random.choice(['fc', 'fc', 'act'])}.register_forward_hook({hook})")
+        self.bind(f"{name}({self.as_float32(tensor)})", tensor, leaf=False, float32=True)
 
     def factory(self) -> None:
         value = self.random.choice(FACTORIES)

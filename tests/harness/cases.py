@@ -9,7 +9,7 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parents[2] / "testdata" / "cases"
 GROUPS = ("repair", "diagnose", "preserve")
-_MARKER = re.compile(r"[ \t]+# (culprit|suspect|advice|rewrite|leave)[ \t]*$", re.MULTILINE)
+_MARKER = re.compile(r"[ \t]+# (culprit|doubtful|suspect|advice|rewrite|leave)[ \t]*$", re.MULTILINE)
 _ENTRY = '\n\nif __name__ == "__main__":\n    main()\n'
 
 Files = dict[str, str]

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from autograd_fix.engine import Engine, Target
+from autograd_fix.fixing.engine import Engine, Target
+from autograd_fix.fixing.selection import Selection, choose_rules
 from autograd_fix.options import Options
-from autograd_fix.project import find_scope
-from autograd_fix.selection import Selection, choose_rules
+from autograd_fix.source.project import find_scope
 
 from .cases import Files, lay_out
 

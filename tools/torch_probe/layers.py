@@ -112,7 +112,9 @@ def _probe(name: str, cls: type[nn.Module]) -> LayerType:
         op = replace(
             op,
             variants=variants.find(
-                _defaults(cls), sampled[0][1][0], functools.partial(_with, name, cls, forward)
+                _defaults(cls),
+                cls.__doc__ or "",
+                [(sampled[0][1][0], functools.partial(_with, name, cls, forward))],
             ),
         )
         if op.aliasing == "fresh" and _passes_input_when_idle(module, sampled[0][1]):

@@ -43,21 +43,21 @@ def probe(target: Target, targets: dict[str, Target]) -> Op:
         flagged = replace(calls[0], arguments={**calls[0].arguments, "inplace": True})
         op = replace(op, inplace_flag=op.params.index("inplace"), inplace_saves=measure.form(flagged).saves)
     if not writes:
-        usual = max(
-            sampled[0][1],
-            key=lambda call: max(
-                (each.dim() for each in samples.tensors_in(list(call.arguments.values()))), default=0
-            ),
-        )
-        op = replace(
-            op, variants=variants.find(_defaults(target), usual, functools.partial(_with, usual, op))
-        )
+        by_rank = sorted(sampled[0][1], key=_rank, reverse=True)
+        usual: list[tuple[Call, variants.Change]] = [
+            (call, functools.partial(_with, call, op)) for call in by_rank
+        ]
+        op = replace(op, variants=variants.find(_defaults(target), _documentation(target), usual))
     if not writes and target.name.count(".") == 1 and target.name.startswith("torch."):
         op = replace(op, is_lowered=_under_autocast(target.last_name, calls[0]) == "lowers")
     from_nothing = not calls[0].tensors and not any(form.flows for form in op.forms)
     from_shape = target.last_name.startswith("new") or target.last_name.endswith("_like")
     op = replace(op, allocates=op.forms[0].returns == "tensor" and (from_nothing or from_shape))
     return declared.amend(target.name, cuda.add_saves(target.last_name, op))
+
+
+def _rank(call: Call) -> int:
+    return max((each.dim() for each in samples.tensors_in(list(call.arguments.values()))), default=0)
 
 
 def merge_signatures(overloads: Sequence[Signature]) -> Op:
@@ -242,15 +242,23 @@ def _turns_sparse(in_place: Call, twin: Call) -> bool:
 
 
 def _defaults(target: Target) -> samples.Arguments:
-    """Of the functions of `torch.nn.functional`. One that is built in shows only the names of its options."""
-    if not target.name.startswith("torch.nn.functional."):
-        return {}
-    names: samples.Arguments = {param.name: None for signature in target.signatures for param in signature}
-    if inspect.isfunction(target.function):
+    """One that is built in shows only the names and kinds of its options."""
+    neutral = {"bool": False, "str": ""}
+    names: samples.Arguments = {
+        param.name: neutral.get(param.kind) for signature in target.signatures for param in signature
+    }
+    if inspect.isfunction(target.function) and target.name.startswith("torch.nn.functional."):
         names |= {
             name: param.default for name, param in inspect.signature(target.function).parameters.items()
         }
     return names
+
+
+def _documentation(target: Target) -> str:
+    """A method's only refers to that of the function."""
+    return "".join(
+        each.__doc__ or "" for each in (target.function, getattr(torch, target.last_name, None)) if each
+    )
 
 
 def _with(call: Call, op: Op, option: str, value: object) -> Call:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -9,10 +10,8 @@ from autograd_fix.facts.model import WEIGHT, Variant
 from tools.torch_probe import measure
 from tools.torch_probe.measure import Call
 
-_PADDINGS = ("reflect", "replicate", "circular")
-_VALUES: dict[str, tuple[Any, ...]] = {
-    "padding_mode": _PADDINGS,
-    "mode": (*_PADDINGS, "max", "sum", "bilinear"),
+_QUOTED_WORD = re.compile(r"""['"]([a-z][a-z_-]*)['"]""")
+_NUMBERS: dict[str, tuple[Any, ...]] = {
     "max_norm": (1e-3,),
     "proj_size": (2,),
     "output_size": (2,),
@@ -22,31 +21,42 @@ _NEUTRAL = {"output_size": 1}
 """Pooling to one element takes another path, a mean, which saves nothing."""
 
 
+Change = Callable[[str, Any], Call | None]
+"""Gives a call with one option set, or None if torch refuses that."""
+
+
 def find(
-    defaults: Mapping[str, Any], usual: Call, changed: Callable[[str, Any], Call | None]
+    defaults: Mapping[str, Any], documentation: str, usual: list[tuple[Call, Change]]
 ) -> tuple[Variant, ...]:
-    """`changed` gives the call with one option set, or None if torch refuses that."""
+    """Each setting is tried on the first of the `usual` calls that accepts it."""
     found = []
-    for option, value in _settings(defaults):
-        call = changed(option, value)
-        base = changed(option, _NEUTRAL[option]) if option in _NEUTRAL else usual
-        if call is None or base is None or call.run() is None or base.run() is None:
-            continue
-        form, before = measure.form(call), measure.form(base)
-        has_weights = bool(call.weights) or not base.weights
-        writes = _writes_weight(call)
-        if form.returns == before.returns and (form.saves != before.saves or not has_weights or writes):
-            setting = value if isinstance(value, bool | str) else None
-            found.append(Variant(option, form.saves, setting, _NEUTRAL.get(option, 0), has_weights, writes))
+    for option, value in _settings(defaults, documentation):
+        for plain, changed in usual:
+            call = changed(option, value)
+            base = changed(option, _NEUTRAL[option]) if option in _NEUTRAL else plain
+            if call is None or base is None or call.run() is None or base.run() is None:
+                continue
+            form, before = measure.form(call), measure.form(base)
+            has_weights = bool(call.weights) or not base.weights
+            writes = _writes_weight(call)
+            if form.returns == before.returns and (form.saves != before.saves or not has_weights or writes):
+                setting = value if isinstance(value, bool | str) else None
+                found.append(
+                    Variant(option, form.saves, setting, _NEUTRAL.get(option, 0), has_weights, writes)
+                )
+            break
     return tuple(found)
 
 
-def _settings(defaults: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def _settings(defaults: Mapping[str, Any], documentation: str) -> Iterator[tuple[str, Any]]:
+    """A string option is tried with every word that the documentation quotes."""
+    words = dict.fromkeys(_QUOTED_WORD.findall(documentation))
     for option, default in defaults.items():
         if isinstance(default, bool) and option not in ("inplace", "training"):
             yield option, not default
         else:
-            yield from ((option, value) for value in _VALUES.get(option, ()) if value != default)
+            values = words if isinstance(default, str) else _NUMBERS.get(option, ())
+            yield from ((option, value) for value in values if value != default)
 
 
 def _writes_weight(call: Call) -> bool:

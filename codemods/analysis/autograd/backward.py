@@ -12,7 +12,7 @@ from autograd_fix.analysis.state.guards import NEVER, Guard
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import escape, read_all, tensors_inside
 from autograd_fix.analysis.state.tape import Backward, Clash, How, Node, Save, Tensors, Write
-from autograd_fix.analysis.state.tensors import Kind
+from autograd_fix.analysis.state.tensors import Kind, Storage
 from autograd_fix.analysis.state.values import NONE, Arguments, Const, Items, Value, constant
 
 
@@ -22,7 +22,7 @@ def backward(m: Machine, losses: Value, arguments: Arguments, at: Located) -> Va
         data.show(Kind.TENSOR)
     record = _run(m, losses, arguments.get(3, "inputs"), _retains(arguments, 1), at)
     for node in record.reached:
-        if node.leaf is not None:
+        if node.leaf is not None and not node.leaf.is_frozen:
             node.leaf.has_grad = True
     return NONE
 
@@ -33,10 +33,10 @@ def grad(m: Machine, arguments: Arguments, at: Located) -> Value:
     _run(m, outputs, inputs, _retains(arguments, 3), at)
     builds_graph = constant(arguments.get(4, "create_graph") or Const(False)) is not False
     node = graph.record(m, tensors_inside(m, [outputs]), at) if builds_graph else None
-    gradients = m.sequence([], "tuple")
+    gradients, storage = m.sequence([], "tuple"), Storage()  # both operands of a sum get one tensor
     for guard, _ in inputs.entries if isinstance(inputs, Items) else [(m.path, inputs)]:
         gradient = graph.output(m, node)
-        gradient.from_grad = True
+        gradient.from_grad, gradient.storage = True, storage
         gradients.add(guard, gradient)
     gradients.exact = inputs.exact if isinstance(inputs, Items) else True
     return gradients
@@ -74,20 +74,27 @@ def _run(m: Machine, losses: Value, inputs: Value | None, retains: bool, at: Loc
     starts = [node for _, data in tensors for node in data.nodes]
     record = Backward(m.spot(at), m.tape.tick(), retains, reached, loops, starts, m.path)
     if m.mode.tolerates_writes:
-        for clash in _clashes(m, reached, record):
+        for clash in _clashes(m, starts, reached, record):
             clash.write.deliberate = True
     elif not m.mode.guessing:
-        clashes = _clashes(m, reached, record)
+        clashes = _clashes(m, starts, reached, record)
         updates = [clash for clash in clashes if steps.is_weight_update(clash)]
         for clash in clashes:
-            # A training run shows its settings, but not which class a model out of sight has.
-            if clash not in updates and (clash.is_as_set or clash.is_by_a_candidate):
+            if clash not in updates and clash.is_as_set:
                 m.events.on_clash(clash)
         for stale in staleness.find(m, record, updates):
             m.events.on_stale_graph(stale)
         m.events.on_backward(record)
+    record.may_be_stale = any(
+        m.paths.assumed(m.guards.jointly(guard, when))
+        for node, guard in reached.items()
+        for when in (node.freed, *(clash for save in node.saves for clash, _ in save.overwritten))
+        if when
+    )
+    surely = m.tape.surely_reached(starts, reached)
     for node, guard in reached.items():
         node.last_backward = record
+        node.may_be_kept = node not in surely
         if not retains and (node.saves or node.model or node.deferred):
             node.freed = m.guards.at_most(node.freed, guard)
     m.tape.backwards.append(record)
@@ -101,19 +108,22 @@ def forget_saves(m: Machine, results: Tensors, since: int) -> None:
             save.intact = NEVER
 
 
-def escape_to_backward(m: Machine, escaping: Tensors) -> None:
+def escape_to_backward(m: Machine, escaping: Tensors, is_only_kept: bool = False) -> None:
     """What a root hands out will meet a backward, unless it has already."""
     m.tape.sinks += escaping
     if m.tape.overwritten:
         tensors = [(guard, data) for guard, data in escaping if data.level]
         reached = m.tape.reach(tensors, m.tape.leading_to_overwritten(tensors))
         reached = {node: guard for node, guard in reached.items() if node.last_backward is None}
-        for clash in _clashes(m, reached, None):
+        for clash in _clashes(m, [node for _, data in tensors for node in data.nodes], reached, None):
+            clash.is_only_kept = is_only_kept
             if not steps.is_weight_update(clash):
                 m.events.on_clash(clash)
 
 
-def _clashes(m: Machine, reached: dict[Node, Guard], record: Backward | None) -> list[Clash]:
+def _clashes(
+    m: Machine, starts: list[Node], reached: dict[Node, Guard], record: Backward | None
+) -> list[Clash]:
     found: dict[tuple[object, bool], Clash] = {}
     m.budget.spend(limits.VISIT_WORK * len(m.tape.overwritten))
     saves = [save for save in m.tape.overwritten if save.node in reached]
@@ -131,6 +141,11 @@ def _clashes(m: Machine, reached: dict[Node, Guard], record: Backward | None) ->
             key = write.spot.node if write.target.base.leaf else write
             clash = found.setdefault((key, is_as_set), Clash(write, [], record, is_as_set))
             clash.saves += [] if save in clash.saves else [save]
+    surely = m.tape.surely_reached(starts, reached) if found else set()
+    for clash in found.values():
+        clash.may_be_cut = surely.isdisjoint(save.node for save in clash.saves)
+        if clash.may_be_cut and not steps.is_weight_update(clash):
+            m.tape.wanted.update(key for node in reached if node in surely for key in node.deferred)
     return [clash for (node, is_as_set), clash in found.items() if is_as_set or (node, True) not in found]
 
 

@@ -9,7 +9,7 @@ from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.values import UNCHANGED, Arguments, External, Function, Mode, constant
 
 _PLAIN_DECORATORS = frozenset({"staticmethod", "classmethod", "property", "abstractmethod", "wraps"})
-_WITHOUT_GRAD = ("no_grad(", "inference_mode(", "set_grad_enabled(False")
+_WITHOUT_GRAD = ("no_grad", "inference_mode", "set_grad_enabled")
 
 
 def from_call(name: str, arguments: Arguments) -> Mode | None:
@@ -20,7 +20,7 @@ def from_call(name: str, arguments: Arguments) -> Mode | None:
     if name == "set_grad_enabled":
         return Mode(grad=constant(arguments.get(0, "mode"), True) is not False)
     if name == "inference_mode":
-        return Mode(grad=None if constant(arguments.get(0, "mode"), True) is False else False)
+        return Mode(grad=constant(arguments.get(0, "mode"), True) is False)
     if name == "autocast":
         enabled = arguments.keywords.get("enabled")
         return Mode(autocast=constant(enabled, True) is not False, is_sure=enabled is None)
@@ -53,5 +53,10 @@ def _of_decorator(m: Machine, node: ast.expr) -> Mode:
 
 def set_by(wrapper: Function) -> Mode:
     """The mode that one of the project's own decorators or context managers turns on."""
-    text = wrapper.module.text_of(wrapper.node)
-    return Mode(grad=False if any(each in text for each in _WITHOUT_GRAD) else None)
+    calls = (node for node in syntax.walk(wrapper.node) if isinstance(node, ast.Call))
+    return Mode(grad=False if any(map(_turns_grad_off, calls)) else None)
+
+
+def _turns_grad_off(call: ast.Call) -> bool:
+    name, setting = syntax.last_name(call), getattr(next(iter(call.args), None), "value", None)
+    return name in _WITHOUT_GRAD and (setting is False) == (name == "set_grad_enabled")

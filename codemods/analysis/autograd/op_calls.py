@@ -35,6 +35,8 @@ Saves = tuple[tuple[int, frozenset[int]], ...]
 OTHER_PRECISION = "autocast would run the out-of-place op in half precision"
 TURNS_SPARSE = "a sparse operand would make the result sparse"
 _ONLY_SHAPE = frozenset({"size", "dim", "numel", "ndimension", "nelement", "element_size", "is_contiguous"})
+_DIFFERENTIATE_THEIR_RESULT = ("elu", "selu", "celu")
+"""In place, these take their gradient from the rounded result, which shows in half precision."""
 _PARTIAL = ("index_", "scatter", "masked_", "put_", "fill_", "copy_", "zero_")
 
 
@@ -104,6 +106,7 @@ def with_flag(m: Machine, whole: Call, setting: Value) -> Value:
         if not isinstance(option, Const) or 0 not in call.operands:
             return _maybe_in_place(m, call)
         write = write_of(m, call, How.OTHER)
+        write.promoting, write.twin_is_cast = (), call.short_name.lower() in _DIFFERENTIATE_THEIR_RESULT
         if isinstance(option, Flag):
             switch_by(write, option)
         return in_place(m, call, write, call.op.inplace_saves)
@@ -153,7 +156,7 @@ def compute(m: Machine, call: Call) -> Value:
     result = op_results.build(m, call, node)
     if node is not None:
         _save(m, call, node, call.form.saves, result)
-        if call.form.cuda_saves and any("cuda" in spot.module.code for spot in node.spot.chain()):
+        if call.form.cuda_saves and any(spot.module.uses_cuda for spot in node.spot.chain()):
             before = len(node.saves)
             _save(m, call, node, call.form.cuda_saves, result)
             for save in node.saves[before:]:
@@ -188,8 +191,6 @@ def _save(m: Machine, call: Call, node: Node | None, saves: Saves, result: Value
                 save.is_own = kept in needing and data.level > Grad.NO
                 if not save.is_own and level < Grad.YES:
                     save.unfollowed = tuple(key for _, each in needers for key in each.storage.returned_by)
-                if data.may_view is not None:
-                    graph.presume_save(node, guard, data.may_view, level, save.expression).op = save.op
 
 
 def _is_cast_first(call: Call, data: Data) -> bool:
@@ -227,9 +228,11 @@ def write_of(m: Machine, call: Call, how: How) -> Write:
     write.operands = [(guard, data) for guard, data in others if not data.is_setting]
     write.partial = call.short_name.startswith(_PARTIAL)
     write.reshapes, write.untracked, write.recording = op.reshapes, not op.tracked, not op.under_no_grad
+    if not write.partial:
+        write.promoting = tuple(data for _, data in others)
     twin = facts.op(f"{call.name.rpartition('.')[0]}.{op.twin}") if op.twin else None
     if twin is not None and _binds_alike(op, twin, call.operands):
-        write.twin, write.changes_dtype = op.twin, not write.partial
+        write.twin = op.twin
         write.twin_is_cast = op.twin_under_autocast == "casts"
         if op.twin_under_autocast == "lowers":
             write.twin, write.needs_its_op = None, True
@@ -280,7 +283,8 @@ def _into(m: Machine, call: Call, out: Value, expression: ast.expr | None) -> Va
     write = write_at(m, call.at, How.OUT, call.short_name, expression)
     write.operands = _inputs(call)
     write.node = graph.record(m, write.operands, call.at)
-    write.changes_dtype, write.loses_layout = True, True
+    write.promoting = tuple(data for _, data in write.operands)
+    write.loses_layout = any(data.layout is not Layout.DENSE for _, data in m.tensors(out))
     for _, data in m.tensors(out):
         data.show(Kind.TENSOR)
         if call.op.dtype not in (None, data.dtype) or named(call.op, call.operands, "dtype"):

@@ -13,15 +13,16 @@ from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.state import graph, views
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.tape import Node
-from autograd_fix.analysis.state.tensors import MAYBE_DOUBLE, MIXED, Data, Grad, Kind, Layout
+from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Layout, Precision
 from autograd_fix.analysis.state.values import Const, Items, Scalar, Value, constant
-from autograd_fix.facts import Form, Op
+from autograd_fix.facts import WEIGHT, Form, Op
 
 if TYPE_CHECKING:
     from autograd_fix.analysis.autograd.op_calls import Call
 
 _CASTS = frozenset({"to", "type", "type_as", "float", "as_tensor", "asarray", "cpu"})
 _RESHAPES = frozenset({"reshape", "reshape_as", "flatten", "Flatten", "contiguous", "ravel", "rearrange"})
+_KEEP_CONTIGUOUS = _RESHAPES - {"rearrange"} | {"view", "view_as", "squeeze", "unsqueeze", "unflatten"}
 _NEVER_0D = frozenset(
     {"arange", "randperm", "nonzero", "topk", "multinomial", "unique", "flatten", "unsqueeze", "cat", "stack"}
 )
@@ -44,15 +45,16 @@ _ASSEMBLING = frozenset(
         "flip",
     }
 )
-_FLOAT_FACTORIES = frozenset({"zeros", "ones", "empty", "rand", "randn", "eye", "linspace", "logspace"})
-_FILLS = {"full": (1,), "tensor": (0,), "where": (1, 2), "arange": (0, 1, 2)}
-"""The positions of the numbers that these take their dtype from."""
-_FACTORIES = _FLOAT_FACTORIES.union(_FILLS)
-_FOLLOWS_MEMORY_FORMAT = re.compile("conv|pool|batch_?norm", re.IGNORECASE)
-"""These give a channels-last result for a channels-last input."""
+_KEEP_THE_DTYPE = frozenset({
+    "add", "sub", "mul", "div", "truediv", "neg", "abs", "clone", "mean", "max", "min", "amax", "amin",
+    "clamp", "sigmoid", "tanh", "relu", "ReLU", "Sigmoid", "Tanh", "flip", "roll",
+    "getitem", "repeat", "gather",
+})  # fmt: skip
+"""Autocast leaves these alone, so operands of one dtype give that dtype."""
+_CONTIGUOUS = frozenset({"matmul", "mm", "bmm", "baddbmm", "addmm", "linear", "Linear", "Embedding", "stack"})
+"""These give a contiguous result whatever their operands are."""
+_TAKE_THEIR_WEIGHTS_DTYPE = re.compile("Linear|Conv|Embedding|LSTM|GRU|RNN|Attention")
 _KEEP_INTEGERS = frozenset({"add", "sub", "mul", "floordiv", "mod"})
-_DIVISIONS = frozenset({"truediv", "div", "divide", "true_divide"})
-_WIDTHS = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 
 
 def is_view(op: Op, form: Form) -> bool:
@@ -94,10 +96,8 @@ def _several(m: Machine, call: Call, node: Node | None) -> Items:
         if index not in call.form.differentiable_outputs:
             data.dtype = None
         outputs.append(data)
-    first, second = outputs[0], outputs[-1]
-    if call.short_name in ("LSTM", "GRU", "RNN", "MultiheadAttention") and isinstance(first, Data):
-        first.may_be_permuted = True  # with `batch_first`
-    elif node is not None and call.form.differentiable_outputs == {0} and isinstance(second, Data):
+    second = outputs[-1]
+    if node is not None and call.form.differentiable_outputs == {0} and isinstance(second, Data):
         second.dtype, second.has_dimensions = "int64", call.short_name in ("topk", "sort")
         graph.save(node, m.path, second, call.short_name, node.level, None).is_own = True
     for _, kept in (pair for index in call.form.saved_outputs for pair in m.tensors(outputs[index])):
@@ -112,14 +112,11 @@ def _several(m: Machine, call: Call, node: Node | None) -> Items:
 
 def _new(m: Machine, call: Call, node: Node | None) -> Data:
     op = call.op
-    dtype = _dtype(m, call)
+    dtype = _dtype(call)
     is_constant = is_integral(op.dtype) or not call.form.differentiable_outputs
     data = graph.output(m, None if is_constant else node)
     data.dtype = dtype
-    if dtype is None and call.short_name in _FACTORIES and (default := _factory_dtype(call)):
-        data.dtype, data.has_factory_dtype = default, True
-    elif dtype is None and _makes_integers_float(call):
-        data.dtype, data.has_factory_dtype = "float32", True
+    data.precision = _precision(call, dtype)
     data.is_sparse = "sparse" in call.short_name
     first = call.operands.get(0)
     is_listed = call.short_name == "tensor" and first is not None and isinstance(first.value, Items)
@@ -132,62 +129,44 @@ def _new(m: Machine, call: Call, node: Node | None) -> Data:
             if other.has_dimensions and op.pointwise:
                 data.has_dimensions = True
     for _, other in first.tensors if first else ():
-        if other.may_be_permuted or other.layout is Layout.PERMUTED:
-            data.may_be_permuted |= op.layout == "keeps" or bool(_FOLLOWS_MEMORY_FORMAT.search(call.name))
         if op.layout == "keeps" and other.layout is not Layout.STRIDED:
             data.layout = other.layout
+    follows = op.layout == "keeps" and op.pointwise and first is not None and bool(first.tensors)
+    data.is_contiguous = call.short_name in _CONTIGUOUS or (op.allocates and "like" not in call.short_name)
+    data.is_contiguous |= (
+        follows and first is not None and all(each.is_contiguous for _, each in first.tensors)
+    )
     wanted = named(op, call.operands, "requires_grad") if op.allocates else None
     if wanted is not None:
         graph.set_requires_grad(m, data, constant(wanted), call.at)
     return data
 
 
-def _factory_dtype(call: Call) -> str | None:
-    """What a factory gives when it is not told a dtype, and has no tensor to take one from."""
+def _precision(call: Call, dtype: str | None) -> Precision:
     name = call.short_name
-    if (
-        not call.name.startswith("torch.")
-        or named(call.op, call.operands, "dtype")
-        or 3 * EXTRA in call.operands
-    ):
-        return None
-    if name in _FLOAT_FACTORIES:
-        return "float32"
-    given = [call.operands[each].value for each in _FILLS[name] if each in call.operands]
-    numbers = [
-        part
-        for value in given
-        for part in ([item for _, item in value.entries] if isinstance(value, Items) else [value])
-    ]
-    if not numbers or not all(isinstance(each, (Const, Scalar)) for each in numbers):
-        return None
-    if any(isinstance(constant(each), float) for each in numbers):
-        return "float32"
-    if name == "arange":
-        return "int64" if all(isinstance(each, Const) for each in numbers) or len(numbers) == 1 else None
-    return "float32" if name in ("full", "where") and any(type(each) is Scalar for each in numbers) else None
+    if call.op.dtype or named(call.op, call.operands, "dtype") or 3 * EXTRA in call.operands:
+        return Precision(is_single=dtype == "float32")
+    positions = call.form.flows or call.form.tensors
+    given = (data for each in positions if each in call.operands for _, data in call.operands[each].tensors)
+    floats = (data for data in given if not (data.is_number_by_use or is_integral(data.dtype)))
+    sources = tuple(dict.fromkeys(data.precision for data in floats))
+    if WEIGHT in call.operands and _TAKE_THEIR_WEIGHTS_DTYPE.search(name):
+        for source in sources if "Embedding" not in name else ():
+            source.is_single = True  # or the layer would have refused it
+        return Precision(is_single=True)
+    is_kept = (
+        name in _KEEP_THE_DTYPE or name[1:] in _KEEP_THE_DTYPE or name.startswith("new_") or "_like" in name
+    )
+    if is_kept and len(sources) == 1:
+        return sources[0]
+    takes_data = name in ("tensor", "as_tensor") and any(each.tensors for each in call.operands.values())
+    return Precision(sources, is_single=not sources and not takes_data)
 
 
-def _makes_integers_float(call: Call) -> bool:
-    """`arange(n) / n` has the default dtype, whatever the model's is."""
-    name = call.short_name.removeprefix("r")
-    if name not in _DIVISIONS and name not in _KEEP_INTEGERS:
-        return False
-    given = call.operands.values()
-    dtypes = [data.dtype for each in given for _, data in each.tensors if not data.is_setting]
-    if not dtypes or not all(map(is_integral, dtypes)):
-        return False
-    if name in _DIVISIONS:
-        return named(call.op, call.operands, "rounding_mode") is None
-    return any(isinstance(constant(each.value), float) for each in given)
-
-
-def _dtype(m: Machine, call: Call) -> str | None:
+def _dtype(call: Call) -> str | None:
     given = named(call.op, call.operands, "dtype")
     if given is not None or call.op.dtype:
         return call.op.dtype or dtype_of(given)
-    if m.mode.autocast:
-        return MIXED
     positions = sorted(call.form.flows) or [0]
     dtypes = [data.dtype for p in positions if p in call.operands for _, data in call.operands[p].tensors]
     if not any(dtypes):
@@ -201,13 +180,8 @@ def _dtype(m: Machine, call: Call) -> str | None:
             given.tensors or type(constant(given.value)) is int for given in call.operands.values()
         )
         return dtypes[0] if dtypes and (is_logical or is_whole) and len(set(dtypes)) == 1 else None
-    if all(dtype == floats[0] for dtype in floats):
-        return floats[0]
-    if "float64" in floats or MAYBE_DOUBLE in floats:
-        return MAYBE_DOUBLE
-    known = [dtype for dtype in floats if dtype in _WIDTHS]
-    widest = max(known, key=_WIDTHS.index) if known else None
-    return widest if widest == "float32" else MIXED if any(floats) else None
+    # The widest need not win: an operand with no dimensions does not widen the others.
+    return floats[0] if len(set(floats)) == 1 else None
 
 
 def maybe_same(m: Machine, source: Value, node: Node | None) -> Value:
@@ -244,7 +218,7 @@ def _shared(m: Machine, call: Call, data: Data) -> Value:
     if call.form.returns in ("tensors", "tuple"):
         piece = views.restricted(m, data, name, call.at) if op.aliasing == "multi" else views.view(data)
         piece.layout = Layout.STRIDED if piece.layout is Layout.DENSE else piece.layout
-        piece.is_pieces = True
+        piece.is_pieces, piece.is_contiguous = True, False
         count = constant(named(op, call.operands, "chunks"))
         if isinstance(count, int) and 1 < count <= limits.UNROLLED_RANGE:
             return m.sequence(
@@ -260,7 +234,7 @@ def _shared(m: Machine, call: Call, data: Data) -> Value:
         return views.detached(data if kind is None else views.loose(m, data, kind))
     if op.aliasing == "expand":
         other = views.restricted(m, data, "expand", call.at) if _surely_expands(call) else views.view(data)
-        other.layout = Layout.STRIDED
+        other.layout, other.is_contiguous = Layout.STRIDED, False
         return other
     if op.aliasing == "view":
         other = views.view(data)
@@ -270,11 +244,13 @@ def _shared(m: Machine, call: Call, data: Data) -> Value:
     else:
         other = _cast_or_copy(m, call, data)
     other.has_dimensions = name in _NEVER_0D or (data.has_dimensions and op.pointwise)
+    other.is_contiguous &= op.pointwise or name in _KEEP_CONTIGUOUS
     if op.layout == "permutes":
         other.layout = _permuted(call, data)
     elif name == "contiguous":
-        other.may_be_permuted = False
         other.layout = Layout.DENSE if named(op, call.operands, "memory_format") is None else Layout.PERMUTED
+    if name == "contiguous" or named(op, call.operands, "memory_format"):
+        other.is_contiguous = named(op, call.operands, "memory_format") is None
     return other
 
 
@@ -308,13 +284,13 @@ def _cast_or_copy(m: Machine, call: Call, data: Data) -> Data:
         other.restriction = replace(data.restriction, is_certain=False)
     other.is_sparse |= "sparse" in name
     other.base.fresh |= call.op.allocates or constant(named(call.op, call.operands, "copy")) is True
-    other.has_factory_dtype &= name not in _CASTS or (name == "to" and dtype is None and _only_moves(call))
     if name in ("to", "type", "type_as") and dtype is None:
         like = call.operands.get(1)
         if not _only_moves(call):
-            other.dtype = like.tensors[0][1].dtype if like and like.tensors else None
+            model = like.tensors[0][1] if like and len(like.tensors) == 1 else None
+            other.dtype, other.precision = (model.dtype, model.precision) if model else (None, None)
     elif dtype is not None:
-        other.dtype = dtype
+        other.dtype, other.precision = dtype, Precision(is_single=dtype == "float32")
         if is_integral(dtype):
             other.grad, other.node, other.detached = Grad.NO, None, True
     return other

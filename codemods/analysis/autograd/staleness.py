@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 
-from autograd_fix.analysis import limits
-from autograd_fix.analysis.state.faults import Doubt, StaleGraph
+from autograd_fix.analysis.state.faults import StaleGraph
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.tape import Backward, Clash, Node, Save, Step
+from autograd_fix.analysis.state.tape import Backward, Clash, Node, Save
 from autograd_fix.analysis.state.tensors import Base, Data, Grad
+from autograd_fix.findings import Doubt
 
 
 def find(m: Machine, record: Backward, updates: list[Clash]) -> list[StaleGraph]:
@@ -27,22 +26,13 @@ def find(m: Machine, record: Backward, updates: list[Clash]) -> list[StaleGraph]
             else Doubt.SETTING
         )
         found.append(StaleGraph(record, clash.write, sources, clash.saves, doubt))
-    found = found or [*_after_unresolved_step(m, record), *_after_reload(m, record)]
     for stale in found:
         _trace(stale)
-        if stale.doubt is None and _may_be_cut(stale):
+        if stale.doubt is None and m.tape.surely_reached(record.starts, record.reached).isdisjoint(
+            stale.sources
+        ):
             stale.doubt = Doubt.UNFINISHED
     return found
-
-
-def _may_be_cut(stale: StaleGraph) -> bool:
-    """Whether every way to it leads through a helper that was not followed, and that may detach."""
-    shown = set(stale.sources)
-    for node in reversed(stale.backward.reached):
-        is_guessed = node.model is None and any(save.is_deferred for save in node.saves)
-        if not is_guessed and any(parent in shown for _, parent in node.parents):
-            shown.add(node)
-    return shown.isdisjoint(stale.backward.starts)
 
 
 def _freed(m: Machine, record: Backward) -> Iterator[StaleGraph]:
@@ -55,95 +45,12 @@ def _freed(m: Machine, record: Backward) -> Iterator[StaleGraph]:
     if freed and freed[0].last_backward is not None:
         saves = [save for node in freed for save in node.saves]
         doubt = Doubt.MODEL if all(save.presumed for save in saves) else None
+        doubt = doubt or (Doubt.UNFINISHED if all(node.may_be_kept for node in freed) else None)
         yield StaleGraph(record, freed[0].last_backward, freed, saves, doubt)
 
 
 def _is_surely_kept(save: Save) -> bool:
     return save.data.base.is_parameter and not save.is_deferred if save.presumed else save.level is Grad.YES
-
-
-def _after_unresolved_step(m: Machine, record: Backward) -> Iterator[StaleGraph]:
-    """A step can change only what the backwards before it gave a gradient to."""
-    models = [node for node in record.reached if not node.freed and _models(node)]
-    if not models or not m.tape.steps or models[-1].time > m.tape.steps[-1].time:
-        return
-    for step, earlier in _steps_with_their_backwards(m, models[-1].time):
-        trained = _trained_by(m, earlier)
-        stale = [
-            node
-            for node in models
-            if not trained.isdisjoint(_models(node)) and _precedes(m, node, step, record)
-        ]
-        # As in a sound GAN, the step was presumably for the model that has since been run again.
-        again = {model for node in models if node.time > step.time for model in _models(node)} & trained
-        if stale and not again.difference(*map(_models, stale)):
-            yield StaleGraph(record, step, stale, [], Doubt.PARAMETERS)
-            return
-
-
-def _after_reload(m: Machine, record: Backward) -> Iterator[StaleGraph]:
-    for step in m.tape.reloads:
-        stale = [
-            node
-            for node in record.reached
-            if step.model in _models(node) and _precedes(m, node, step, record)
-        ]
-        if stale:
-            yield StaleGraph(record, step, stale, [], Doubt.MODEL)
-
-
-def _precedes(m: Machine, node: Node, step: Step, record: Backward) -> bool:
-    """Whether some path makes the node, then steps, and then sends a backward through the node."""
-    if node.time > step.time or node.freed:
-        return False
-    return m.paths.is_possible(
-        m.guards.jointly(m.guards.jointly(record.reached[node], node.guard), step.guard)
-    )
-
-
-def _steps_with_their_backwards(m: Machine, since: int) -> Iterator[tuple[Step, list[Backward]]]:
-    """Of the steps that follow the same backwards, those of optimizers, or failing that the first."""
-    events: list[Backward | Step] = [*m.tape.backwards, *m.tape.steps]
-    events.sort(key=lambda event: event.time)
-    earlier: list[Backward] = []
-    for _, group in itertools.groupby(events, type):
-        found = list(group)
-        steps = [event for event in found if isinstance(event, Step)]
-        if not steps:
-            earlier = [event for event in found if isinstance(event, Backward)]
-        known = [
-            each
-            for each in steps
-            if not each.receivers or any(base.clears_gradients for base in each.receivers)
-        ]
-        for step in known or steps[:1]:
-            if earlier and step.time > since and not step.is_resolved:
-                yield step, earlier
-
-
-def _trained_by(m: Machine, backwards: list[Backward]) -> set[object]:
-    """The models that they reached. A callable that only ever scores other models' outputs is a loss."""
-    found: set[object] = set()
-    for record in backwards:
-        m.budget.spend(limits.VISIT_WORK * len(record.reached))
-        after_model: set[Node] = set()
-        for node in reversed(record.reached):
-            if any(parent in after_model or _models(parent) for _, parent in node.parents):
-                after_model.add(node)
-        before_model: set[Node] = set()
-        for node in record.reached:
-            if node in before_model or _models(node):
-                before_model.update(parent for _, parent in node.parents)
-        for node in record.reached:
-            is_loss = (
-                node in after_model
-                and node not in before_model
-                and isinstance(node.model, Data)
-                and node.model.weights is None
-            )
-            if not is_loss:
-                found.update(_models(node))
-    return found
 
 
 def _models(node: Node) -> list[Base]:

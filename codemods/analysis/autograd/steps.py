@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from autograd_fix.analysis.autograd.writes import overwrite, write_at
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state.frames import Spot
@@ -19,14 +17,11 @@ def update(m: Machine, weights: list[Data], op: str, at: Located) -> None:
         overwrite(m, data, write)
 
 
-def note(
-    m: Machine, at: Located, unseen: list[Data], is_resolved: bool, receivers: Iterable[Data] = ()
-) -> None:
+def note(m: Machine, at: Located, unseen: list[Data], is_resolved: bool) -> None:
     """`unseen` are what stands for the optimizer or for its parameters, where those are out of sight."""
     deferred = tuple(key for data in unseen for key in data.storage.returned_by)
-    bases = tuple(data.base for data in receivers)
     if not m.mode.guessing:
-        m.tape.steps.append(Step(m.tape.tick(), m.spot(at), m.path, is_resolved, bases, deferred))
+        m.tape.steps.append(Step(m.tape.tick(), m.spot(at), m.path, is_resolved, deferred))
 
 
 def is_weight_update(clash: Clash) -> bool:
@@ -44,11 +39,3 @@ def _are_in_one_forward(write: Spot, save: Spot) -> bool:
     common = next((each.frame for each in write.chain() if save.seen_from(each.frame)), None)
     is_forward = common and common.function and getattr(common.function.node, "name", "") == "forward"
     return write.frame is save.frame or bool(is_forward)
-
-
-def note_reload(m: Machine, model: Data, at: Located) -> None:
-    if m.plan.trains and not m.mode.guessing:
-        step = Step(
-            m.tape.tick(), m.spot(at), m.path, False, deferred=model.storage.returned_by, model=model.base
-        )
-        m.tape.reloads.append(step)

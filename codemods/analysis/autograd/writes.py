@@ -10,19 +10,19 @@ from autograd_fix.analysis.autograd.op_binding import is_integral
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state import graph
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.references import NOT_FOLLOWED
-from autograd_fix.analysis.state.tape import How, Site, Tensors, Write
-from autograd_fix.analysis.state.tensors import MAYBE_DOUBLE, MIXED, Data, Grad, Kind, Layout, Origin, Storage
+from autograd_fix.analysis.state.references import MAY_BE_ITS_INPUT, NOT_FOLLOWED
+from autograd_fix.analysis.state.tape import How, Site, Write
+from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Layout, Origin, Storage
 from autograd_fix.analysis.state.values import Flag, Value
 
 ESCAPED = "something else keeps a reference to the tensor"
 CALLERS_ITEM = "the tensor belongs to a container or object that someone else holds"
 EXPANDED = "the tensor is expanded, so one write reaches many elements"
 UNRESOLVED = "it comes from a method of the project that could not be identified"
-PATCHED = "it passes through a function that other code replaces"
 MAY_FAIL = "a handler may expect the write to fail"
 NO_NAME = "the target cannot be assigned to here"
-_WIDE = ("float32", "float64")
+SHOWN_BY_CALLERS = (UNRESOLVED, MAY_BE_ITS_INPUT)
+"""These obstacles are gone where every caller shows what the code out of sight is."""
 
 
 def write_at(m: Machine, node: Located, how: How, op: str, expression: ast.expr | None = None) -> Write:
@@ -57,9 +57,7 @@ def _overwrite(m: Machine, data: Data, described: Write) -> Value:
     if not (write.uncertain or write.deliberate):
         m.tape.spoil_saves(write)
         m.events.on_write(write)
-        if data.candidates is not None and _is_worth_candidates(m, write) and data.candidates.find():
-            m.tape.wanted.add(data.candidates.key)
-    _await_readers(write, data.storage)
+    _await_readers(m, write)
 
     base = data.base
     base.last_write = write
@@ -74,7 +72,7 @@ def _overwrite(m: Machine, data: Data, described: Write) -> Value:
     after.born, after.produced_by, after.attributes = write.time, write, None
     after.from_grad |= write.is_update
     if write.reshapes and (op := facts.op(f"Tensor.{write.op}")) and op.layout == "permutes":
-        after.layout, after.may_be_permuted = Layout.PERMUTED, True
+        after.layout, after.is_contiguous = Layout.PERMUTED, False
     if write.node is not None:
         after.node, after.grad = write.node, max(write.node.level, data.level)
         if not data.detached:
@@ -82,11 +80,6 @@ def _overwrite(m: Machine, data: Data, described: Write) -> Value:
             base.history = (*earlier[-limits.WRITE_HISTORY :], write.node)
             base.grad = max(base.grad, write.node.level)
     return after
-
-
-def _is_worth_candidates(m: Machine, write: Write) -> bool:
-    is_asked = m.plan.trains or m.plan.is_studied(write.site.module, write.site.node)
-    return is_asked and write.recording and not write.in_constructor and not m.tape.has_run_before(write)
 
 
 def _applied(m: Machine, data: Data, described: Write) -> Write:
@@ -109,12 +102,11 @@ def _applied(m: Machine, data: Data, described: Write) -> Write:
     write.intended, write.in_constructor = not write.recording, m.mode.constructing
     if write.site.how is not How.FLAG:
         write.intended |= (write.partial and data.base.fresh) or m.mode.constructing
-    write.feels_autocast = write.twin_is_cast or (
-        write.changes_dtype and data.dtype is None and any(each.kind is not Kind.NUMBER for each in operands)
-    )
-    write.changes_dtype &= _may_promote(m, data, write.operands)
-    write.changes_dtype |= write.twin_is_cast and m.mode.autocast
-    write.loses_layout &= data.may_be_permuted or data.layout in (Layout.SWAPPED, Layout.PERMUTED)
+    storage = data.storage
+    write.met_unseen_code = storage.may_be_saved or storage.origin is Origin.LOST
+    write.may_alias_a_save = not storage.saved_as <= {data.base}
+    write.loses_layout &= not data.is_contiguous
+    write.passed_through, write.met_a_layer = data.storage.passed_through, data.storage.met_a_layer
     outlived = (loop for loop in m.stack.loops if loop.spot.frame is m.frame and data.base.born < loop.start)
     write.outlived_loop = next(outlived, None)
     before = write.previous = data.base.last_write
@@ -139,41 +131,20 @@ def _reshapes_a_local_view(m: Machine, write: Write) -> bool:
     return write.reshapes and is_local and not data.storage.escaped and not data.storage.passed_to
 
 
-def _may_promote(m: Machine, target: Data, operands: Tensors) -> bool:
-    """Whether the code shows that the out-of-place result may have another dtype than the target."""
-    others = [other for _, other in operands if other.kind is not Kind.NUMBER]
-    if not others:
-        return False
-    if m.mode.autocast or target.dtype in ("float16", "bfloat16", MIXED, MAYBE_DOUBLE):
-        return any(
-            other.dtype != target.dtype or other.dtype in (None, MIXED, MAYBE_DOUBLE) for other in others
-        )
-    for other in others:
-        if other.dtype is None and target.has_factory_dtype and not other.is_setting:
-            return True
-        if other.dtype in (target.dtype, None, "bool") or (target.dtype, other.dtype) == _WIDE[::-1]:
-            continue
-        if other.dtype.startswith(("int", "uint")) and not (target.dtype or "").startswith(("int", "uint")):
-            continue
-        if not (target.dtype in _WIDE and other.dtype in ("float16", "bfloat16", MIXED)):
-            return True
-    return False
-
-
 def _find_obstacle(m: Machine, write: Write) -> None:
     data, storage = write.target, write.target.storage
     if m.plan.is_studied(write.site.module, write.site.node) or m.plan.is_studied(
         m.frame.module, write.spot.node
     ):
-        write.unfollowed = storage.returned_by + storage.passed_to
+        write.unfollowed = tuple(
+            key for each in _may_be(storage) for key in each.returned_by + each.passed_to
+        )
     if storage.origin is Origin.LOST:
         write.obstacle = NOT_FOLLOWED
     elif m.guards.meet(storage.escaped, write.guard):
         write.obstacle, write.observer = ESCAPED, storage.escaped_at
     elif storage.project_method is not None:
         write.obstacle = UNRESOLVED
-    elif storage.is_at_a_patch:
-        write.obstacle = PATCHED
     elif m.frame.guarded is not None and m.frame.guarded is m.frame.statement:
         write.obstacle = MAY_FAIL
     elif data.is_item:
@@ -189,18 +160,29 @@ def overlaps_itself(write: Write) -> bool:
     return is_whole and not write.reshapes
 
 
-def _await_readers(write: Write, storage: Storage) -> None:
-    """Look out for reads through older references, here and in what may turn out to be the same."""
-    shared: Storage | None = storage
-    for _ in range(limits.IDENTITY_CHAIN):
-        if shared is None:
-            return
-        if shared.unobserved is None:
-            shared.unobserved = []
-        if shared is storage:
-            shared.unobserved.append(write)
-        else:
-            shared.unobserved.append(shadow := write.copy())
-            shadow.shadow_of = write
-            write.depends_on_caller |= shared.origin is not Origin.LOCAL or bool(shared.escaped)
-        shared = shared.maybe_input
+def _may_be(storage: Storage) -> list[Storage]:
+    """Itself, and each input that code out of sight may have handed back as it."""
+    found = [storage]
+    for each in found:
+        found += [other for other in each.maybe_inputs if other not in found]
+    return found
+
+
+def _await_readers(m: Machine, write: Write) -> None:
+    """Look out for reads through older references, here and in each input that it may be."""
+    own = write.target.storage
+    for storage in _may_be(own):
+        if storage.unobserved is None:
+            storage.unobserved = []
+        if storage is own:
+            storage.unobserved.append(write)
+            continue
+        if m.frame.module.is_excerpt and m.frame.function is None and storage.origin is not Origin.LOCAL:
+            continue  # a name that the excerpt does not define
+        m.budget.spend(limits.VISIT_WORK)
+        storage.unobserved.append(shadow := write.copy())
+        shadow.shadow_of = write
+        if storage.origin is Origin.ARGUMENT and own.is_from_a_layer:
+            write.depends_on_caller = True
+        elif storage.origin is not Origin.LOCAL or storage.escaped:
+            write.obstacle = write.obstacle or MAY_BE_ITS_INPUT

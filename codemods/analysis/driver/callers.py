@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
@@ -13,19 +12,16 @@ from autograd_fix.analysis.driver.roots import Root
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.mentions import Mention, MentionIndex
 from autograd_fix.analysis.index.program import Program
-from autograd_fix.analysis.index.source_files import Definition, Module, Unit
-from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.index.source_files import Definition, Module, Unit, Use
 from autograd_fix.analysis.python import decorators
 from autograd_fix.analysis.state.machine import Context
 from autograd_fix.analysis.state.values import Class
 
-_COMPUTED_ATTRIBUTE = re.compile(r"""getattr\(\s*self,\s*(?!["']\w+["']\s*[,)])""")
-_LOOKUPS = ("getattr({},", "{}.__dict__[")
-_IMPORTING_CALLS = ("import_module(", "__import__(")
-_EVAL = re.compile(r"eval(?<![\w.]eval)\([^)]")
-_CALLED_BACKWARDS = re.compile(r"\((\w+)")
-"""For reversed text, where the search can skip from one bracket to the next."""
-_LOOKS_INSIDE = r"(?:named_)?(?:children|modules)\(|register_forward_|get_submodule\(|_modules"
+_IMPORTING_CALLS = ("import_module", "__import__")
+_LOOKS_INSIDE = frozenset({
+    "children", "modules", "named_children", "named_modules", "_modules", "get_submodule",
+    "register_forward_hook", "register_forward_pre_hook", "add_module", "register_module",
+})  # fmt: skip
 
 
 @dataclass
@@ -50,7 +46,7 @@ class CallerIndex:
         self._program = program
         self._mentions = MentionIndex(program, nearest_only)
         self._search = self._mentions.search
-        self._reaching: dict[tuple[ast.AST, re.Pattern[str]], bool] = {}
+        self._reaching: dict[tuple[ast.AST, tuple[str, ...]], bool] = {}
 
     def of_function(self, root: Root, is_about_object: bool) -> Callers:
         """`is_about_object`: how a method's object is built matters too, and not only who calls it."""
@@ -72,7 +68,7 @@ class CallerIndex:
             calls = [call for call in calls if _may_be_method_of(call, cls, name)]
         self._add(found, calls, unit)
         found.too_many |= name not in syntax.CALLED_ON_THE_OBJECT and _has_another_name(unit)
-        is_internal = bool(calls) and all(call.before.endswith("self") for call in calls or ())
+        is_internal = bool(calls) and all(call.use.is_on_self for call in calls or ())
         if (
             name in syntax.CALLED_ON_THE_OBJECT
             or (is_about_object and not is_internal)
@@ -91,8 +87,8 @@ class CallerIndex:
         cls = Unit(unit.module, None, unit.classes)
         calls = self._mentions.anywhere(unit.module, f".{name}")
         self._add(found, calls and [each for each in calls if _may_be_method_of(each, cls, name)], unit)
-        for _, around in unit.module.matches(_COMPUTED_ATTRIBUTE):
-            user = unit.module.unit_at(around[-1].statement.lineno)
+        for use in filter(_gets_a_computed_attribute, unit.module.calls("getattr")):
+            user = unit.module.unit_at(use.statement.lineno)
             if user.classes == unit.classes and user != unit:
                 found.roots[Root(user)] = None
         for mention in self._search(cls.module, cls.name, cls.name) or ():
@@ -115,26 +111,29 @@ class CallerIndex:
         """Whether code may reach this member of a file by a computed name: as `models.__dict__[kind]` does,
         or in a module that it imports as it runs."""
         program, path = self._program, module.path
-        importing = (each for token in _IMPORTING_CALLS for each in program.files_with(token))
-        if any(f".{name}(" in program.text(each) for each in importing):
+        importing = {each for call in _IMPORTING_CALLS for each in program.files_that_may_call(call)}
+        if any(
+            program.fact(each, _imports_and_calls, name) for each in importing if program.has_word(each, name)
+        ):
             return True
-        tokens = [form.format(each) for each in (path.stem, path.parent.name) for form in _LOOKUPS]
-        texts = map(program.text, (path, *program.imports.importers(path, "*")))
-        return any(any(token in text for token in tokens) or _EVAL.search(text) for text in texts)
+        near = (path, *program.imports.importers(path, "*"))
+        return any(program.fact(each, _looks_into, path.stem, path.parent.name) for each in near)
 
     def _may_be_listed_by_a_base(self, cls: ast.ClassDef) -> bool:
-        bases = (
+        bases = {
             syntax.last_name(base) for base in cls.bases if syntax.root_name(base) not in ("nn", "torch")
+        }
+        listed = (
+            self._program.fact(path, _listed_bases) for path in self._program.files_with("__subclasses__")
         )
-        texts = list(map(self._program.text, self._program.files_with(".__subclasses__(")))
-        return any(f"{base}.__subclasses__(" in text for base in bases for text in texts)
+        return any(bases.intersection(names or ()) for names in listed)
 
     def overriding(self, root: Root, names: set[str]) -> Callers:
         """The subclasses, however far down, that define one of these names or may inherit another."""
         found, pending = Callers(), [Unit(root.unit.module, None, root.unit.classes)]
         for cls in pending:
             name = cls.classes[-1].name
-            mentions = self._search(cls.module, name, name, (rf"class \w+\([^)]*\b{name}\b", f"{name} as "))
+            mentions = self._search(cls.module, name, name, as_base=True)
             found.too_many |= mentions is None or len(pending) > limits.CALLERS
             for mention in () if found.too_many else mentions or ():
                 statement, module = mention.statement, mention.unit.module
@@ -154,16 +153,16 @@ class CallerIndex:
                 self._add(found, self._search(unit.module, name, name), unit)
             return found
         cls = root.subclass or Unit(unit.module, None, unit.classes)
-        self._add_users(found, root, cls, _reaching_for(attributes))
+        self._add_users(found, root, cls, attributes)
         return found
 
     def of_result(self, factory: Unit, attributes: tuple[str, ...]) -> Callers:
         """Code that reaches for these attributes of the object that a function returns."""
         found = Callers()
-        self._add_users_of_factories(found, [factory], _reaching_for(attributes))
+        self._add_users_of_factories(found, [factory], attributes)
         return found
 
-    def _add_users(self, found: Callers, root: Root, cls: Unit, needs: re.Pattern[str] | None = None) -> None:
+    def _add_users(self, found: Callers, root: Root, cls: Unit, needs: tuple[str, ...] | None = None) -> None:
         name = cls.classes[-1].name
         mentions = self._search(cls.module, name, name)
         found.too_many |= mentions is None
@@ -177,13 +176,12 @@ class CallerIndex:
                     found.roots[Root(root.unit, Unit(unit.module, None, (statement,)))] = None
             elif (
                 unit.classes != cls.classes
-                and _is_use(unit.module, statement, name)
-                and not mention.before.endswith(("super(", "isinstance("))
+                and _is_use(mention)
                 and (needs is None or self._reaches(unit, needs))
             ):
                 found.roots[Root(unit)] = None
 
-    def _add_users_of_factories(self, found: Callers, builders: list[Unit], needs: re.Pattern[str]) -> None:
+    def _add_users_of_factories(self, found: Callers, builders: list[Unit], needs: tuple[str, ...]) -> None:
         """The code that reaches into what a function built, as in `vgg16().features`."""
         factories = list(dict.fromkeys(filter(_is_a_factory, builders)))
         known = set(factories)
@@ -198,13 +196,21 @@ class CallerIndex:
                     known.add(user)
                     factories.append(user)
 
-    def _reaches(self, user: Unit, needs: re.Pattern[str]) -> bool:
-        """Whether it, the rest of its class, or a helper of theirs has that text."""
-        scope = user.classes[-1] if user.classes else user.function
-        key = scope or user.module.tree, needs
-        if key not in self._reaching:
-            self._reaching[key] = needs.search(_with_helpers(user, scope)) is not None
-        return self._reaching[key]
+    def _reaches(self, user: Unit, attributes: tuple[str, ...]) -> bool:
+        """Whether it, the rest of its class, or a helper of theirs may take one of these out of an object."""
+        module = user.module
+        scope = user.classes[-1] if user.classes else user.function or module.tree
+        if (scope, attributes) not in self._reaching:
+            called = (
+                each for name in module.vocabulary(scope).called for each in module.bindings.get(name, ())
+            )
+            helpers = (each for each in called if isinstance(each, syntax.DEFINITIONS))
+            self._reaching[scope, attributes] = any(
+                not used.foreign.isdisjoint({*attributes, *_LOOKS_INSIDE})
+                or not used.called.isdisjoint({"setattr", "attrgetter", *({""} & {*attributes})})
+                for used in map(module.vocabulary, (scope, *helpers))
+            )
+        return self._reaching[scope, attributes]
 
     def _add(self, found: Callers, mentions: list[Mention] | None, callee: Unit) -> None:
         found.too_many |= mentions is None
@@ -227,7 +233,8 @@ def callers_in_bases(context: Context, root: Root) -> Callers:
                 continue
             used = each.module.own_attributes(method)
             calls_itself = (
-                unit.function.name in syntax.CALLED_ON_THE_OBJECT and "self(" in each.module.text_of(method)
+                unit.function.name in syntax.CALLED_ON_THE_OBJECT
+                and ("self", "") in each.module.vocabulary(method).calls
             )
             if (
                 each is not cls
@@ -245,18 +252,34 @@ def _has_another_name(method: Unit) -> bool:
     """As by `__call__ = shift` in its class, or by `methodcaller("shift")`."""
     module, name = method.module, getattr(method.function, "name", "")
     values = (each.value for each in method.classes[-1].body if isinstance(each, ast.Assign))
-    is_called_by_text = any(f"methodcaller({quote}{name}{quote}" in module.code for quote in "'\"")
+    is_called_by_text = any(syntax.last_name(use.parent) == "methodcaller" for use in module.uses(name))
     return is_called_by_text or any(name in module.names_in(value) for value in values)
 
 
-def _reaching_for(attributes: tuple[str, ...]) -> re.Pattern[str]:
-    names = "|".join(filter(None, map(re.escape, attributes))) or "#"
-    by_name = r"|setattr\(|attrgetter\(|\.(?<!self\.)(?:add|register)_module\("
-    if "" in attributes:
-        by_name += r"|\]\("
-    return re.compile(
-        rf"\.(?<!self\.)(?:(?:{names})\b(?!\.(?!register_|forward|inplace))|{_LOOKS_INSIDE}){by_name}"
+def _gets_a_computed_attribute(getattr_: Use) -> bool:
+    arguments = getattr_.call.args if getattr_.call else []
+    return (
+        len(arguments) > 1
+        and syntax.dotted(arguments[0]) == "self"
+        and not isinstance(arguments[1], ast.Constant)
     )
+
+
+def _imports_and_calls(module: Module, name: str) -> bool:
+    return any(map(module.calls, _IMPORTING_CALLS)) and any(use.receiver for use in module.calls(name))
+
+
+def _looks_into(module: Module, *namespaces: str) -> bool:
+    """Whether it has `eval`, or takes a member of one of these modules by a computed name."""
+    parents = (use.parent for name in namespaces for use in module.uses(name))
+    is_looked_into = any(syntax.last_name(each) in ("getattr", "__dict__") for each in parents)
+    return is_looked_into or any(
+        use.call and use.call.args and not use.receiver for use in module.uses("eval")
+    )
+
+
+def _listed_bases(module: Module) -> set[str]:
+    return {syntax.last_name(use.receiver) for use in module.calls("__subclasses__") if use.receiver}
 
 
 def _is_a_factory(unit: Unit) -> bool:
@@ -282,34 +305,23 @@ def _bases_up_to(module: Module, subclass: ast.ClassDef, name: str) -> list[ast.
 
 def _may_be_method_of(call: Mention, cls: Unit, name: str) -> bool:
     """`self.name` in another class is that class's own method, if it has one."""
-    if not call.before.endswith(("self", "super()")) or call.unit.classes == cls.classes:
+    if not (call.use.is_on_self or call.is_on_super) or call.unit.classes == cls.classes:
         return True
     if not call.unit.classes:
         return False
     own = call.unit.classes[-1]
-    if call.before.endswith("super()"):
+    if call.is_on_super:
         return cls.classes[-1].name in map(syntax.last_name, own.bases)
     return not isinstance(call.unit.module.members(own).definitions.get(name), Definition)
 
 
-def _is_use(module: Module, statement: ast.stmt, name: str) -> bool:
-    """Not a mere annotation in a signature."""
-    return (
-        not isinstance(statement, Definition)
-        or re.search(rf"= ?{name}\b", module.text_of(statement)) is not None
-    )
+def _is_use(mention: Mention) -> bool:
+    """Not a mere annotation, nor an argument of `super` or `isinstance`."""
+    parent = mention.use.parent
+    if isinstance(mention.statement, Definition):
+        return isinstance(parent, ast.arguments)
+    return mention.use.call is not None or syntax.last_name(parent) not in ("super", "isinstance")
 
 
 def _is_registered(node: Definition | ast.ClassDef) -> bool:
     return not decorators.PLAIN.issuperset(syntax.decorators(node))
-
-
-def _with_helpers(unit: Unit, scope: Located | None) -> str:
-    """The text of a class or a unit, with that of the file's functions and classes which it calls."""
-    module = unit.module
-    text = module.text_of(scope) if scope else unit.text
-    called = dict.fromkeys(_CALLED_BACKWARDS.findall(text[::-1]))
-    helpers = (each for name in called for each in module.bindings.get(name[::-1], ()))
-    return "\n".join(
-        [text, *(module.text_of(each) for each in helpers if isinstance(each, syntax.DEFINITIONS))]
-    )

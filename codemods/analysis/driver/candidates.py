@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
+from autograd_fix import facts
 from autograd_fix.analysis.driver.callers import CallerIndex
 from autograd_fix.analysis.driver.roots import Root
-from autograd_fix.analysis.index import hints, intent, syntax
+from autograd_fix.analysis.index import hints, intent, syntax, vocabulary
 from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.index.program import Program
 from autograd_fix.analysis.index.source_files import Definition, Module, Unit
@@ -16,13 +16,11 @@ from autograd_fix.analysis.index.source_files import Definition, Module, Unit
 IN_A_DATASET = "it is in a dataset, and nothing shows a gradient"
 NEVER_RECORDED = "only optimizers and code under `no_grad` call it"
 
-_TENSOR_HINT = re.compile(
-    r"\.(?:norm|sigmoid|softmax|tanh|relu|backward|detach|unsqueeze)\(|keepdim=|[a-z]_\("
-)
+_OF_TENSORS = ("norm", "sigmoid", "softmax", "tanh", "relu", "backward", "detach", "unsqueeze", "keepdim")
 
 
 def units(program: Program, module: Module, assume_tensors: bool) -> list[Unit]:
-    if assume_tensors or module.uses_torch or (module.is_excerpt and _TENSOR_HINT.search(module.code)):
+    if assume_tensors or module.uses_torch or (module.is_excerpt and _shows_tensors(module)):
         flagged = set(module.outline.units(Mark.FLAG))
         found = [
             unit
@@ -34,7 +32,7 @@ def units(program: Program, module: Module, assume_tensors: bool) -> list[Unit]:
         ]
         found += (*_users_of_flag_factories(program, module), *_users_of_switched_layers(module))
         return list(dict.fromkeys([*found, *_users_of_renormalising_layers(module)]))
-    if "def forward(" not in module.code and not (
+    if not any(module.methods_named("forward")) and not (
         program.training.exist and program.imports.importers(module.path)
     ):
         return []
@@ -55,6 +53,13 @@ def unrecorded_functions(
     ]
 
 
+def _shows_tensors(module: Module) -> bool:
+    used = vocabulary.of_nodes([module.tree])
+    return not used.words.isdisjoint(_OF_TENSORS) or any(
+        facts.op(f"Tensor.{name}") for name in used.called if name.endswith("_")
+    )
+
+
 def _is_in_a_model(program: Program, unit: Unit) -> bool:
     """Its class has a `forward`, and may inherit from a module of the project."""
     module = unit.module
@@ -62,7 +67,7 @@ def _is_in_a_model(program: Program, unit: Unit) -> bool:
         unit.classes and unit.classes[-1].bases and "forward" in module.members(unit.classes[-1]).definitions
     ):
         return False
-    return any("torch" in program.text(path) for path in program.imports.imported(module.path))
+    return any(program.fact(path, _uses_torch) for path in program.imports.imported(module.path))
 
 
 def _is_used_in_training(program: Program, unit: Unit) -> bool:
@@ -72,7 +77,15 @@ def _is_used_in_training(program: Program, unit: Unit) -> bool:
     imported = unit.name.partition(".")[0]
     called = imported if unit.function.name.startswith("__") else unit.function.name
     users = filter(program.training.may_be_in, program.imports.importers(unit.module.path, imported))
-    return any(imported in (text := program.text(user)) and f"{called}(" in text for user in users)
+    return any(program.fact(user, _uses_and_calls, imported, called) for user in users)
+
+
+def _uses_torch(module: Module) -> bool:
+    return module.uses_torch
+
+
+def _uses_and_calls(module: Module, used: str, called: str) -> bool:
+    return bool(module.uses(used) and module.calls(called))
 
 
 def _is_never_recorded(program: Program, unit: Unit, seen: frozenset[Unit] = frozenset()) -> bool:
@@ -86,15 +99,14 @@ def _is_never_recorded(program: Program, unit: Unit, seen: frozenset[Unit] = fro
 
     name = function.name
     if syntax.turns_grad_off(function):
-        return not unit.classes or never_record(_recording_callers(module, rf"\.{name}\("))
-    if hints.is_private(name) and "@torch.no_grad" in module.code:
-        use = rf"{name}\b(?<!def {name})(?<!\w{name})"
-        callers = _recording_callers(module, use) - {unit}
+        return not unit.classes or never_record(_recording_callers(module, name))
+    if hints.is_private(name) and any(syntax.turns_grad_off(use.statement) for use in module.uses("no_grad")):
+        callers = _recording_callers(module, name) - {unit}
         if not callers or not never_record(callers):
             return False
-        paths = (each for each in program.imports.importers(module.path) if name in program.text(each))
+        paths = (each for each in program.imports.importers(module.path) if program.has_word(each, name))
         return all(
-            never_record(_recording_callers(user, use)) for user in map(program.context, paths) if user
+            never_record(_recording_callers(user, name)) for user in map(program.context, paths) if user
         )
     if unit.classes or not _is_near_an_optimizer(program, module):
         return False
@@ -102,17 +114,24 @@ def _is_never_recorded(program: Program, unit: Unit, seen: frozenset[Unit] = fro
     return bool(callers - seen) and never_record(callers)
 
 
-def _recording_callers(module: Module, call: str) -> set[Unit]:
-    found = (around for _, around in module.matches(re.compile(call)))
-    recorded = (around for around in found if not any(_is_no_grad(each.statement) for each in around))
-    return {module.unit_at(around[-1].statement.lineno) for around in recorded}
+def _recording_callers(module: Module, name: str) -> set[Unit]:
+    recorded = (
+        use for use in module.uses(name) if not any(_is_no_grad(each.statement) for each in use.around)
+    )
+    return {module.unit_at(use.statement.lineno) for use in recorded}
 
 
 def _is_near_an_optimizer(program: Program, module: Module) -> bool:
-    optimizers = program.files_with("Optimizer)")
-    return module.path in optimizers or any(
-        module.path in program.imports.imported(path) for path in optimizers
+    near = (
+        each
+        for each in (module.path, *program.imports.importers(module.path))
+        if program.has_word(each, "Optimizer")
     )
+    return any(program.fact(path, _defines_an_optimizer) for path in near)
+
+
+def _defines_an_optimizer(module: Module) -> bool:
+    return any(isinstance(use.statement, ast.ClassDef) for use in module.uses("Optimizer"))
 
 
 def _turns_recording_off(unit: Unit) -> bool:
@@ -126,7 +145,7 @@ def _is_no_grad(statement: ast.stmt) -> bool:
 
 def only_loads_data(unit: Unit) -> bool:
     is_in_a_dataset = unit.function is not None and intent.loads_data(unit.module, unit.function)
-    return is_in_a_dataset and "requires_grad" not in unit.text
+    return is_in_a_dataset and unit.vocabulary.words.isdisjoint(("requires_grad", "requires_grad_"))
 
 
 def _serves_a_dataset(program: Program, unit: Unit, seen: frozenset[Unit] = frozenset()) -> bool:
@@ -138,7 +157,7 @@ def _serves_a_dataset(program: Program, unit: Unit, seen: frozenset[Unit] = froz
         return False
     if any(program.users(module.path, name, name)):
         return False
-    found = (module.unit_at(around[-1].statement.lineno) for _, around in module.words_ending(name))
+    found = (module.unit_at(use.statement.lineno) for use in module.uses(name))
     callers = set(found) - seen - {unit}
     return bool(callers) and all(_serves_a_dataset(program, each, seen | {unit}) for each in callers)
 
@@ -150,31 +169,27 @@ def _is_optimizer(unit: Unit) -> bool:
 
 
 def _is_torchs_optimizer(module: Module, base: ast.expr) -> bool:
-    imports = (
-        each
-        for each in module.bindings.get(syntax.root_name(base) or "", ())
-        if not isinstance(each, ast.ClassDef)
-    )
-    return syntax.last_name(base) == "Optimizer" and any("torch" in module.text_of(each) for each in imports)
+    sources = module.sources_of(syntax.root_name(base) or "", module.unit_at(base.lineno))
+    return syntax.last_name(base) == "Optimizer" and any("torch" in name for _, name in sources)
 
 
 def _users_of_flag_factories(program: Program, module: Module) -> Iterator[Unit]:
     """Methods that may call an in-place layer that a function of another file built."""
     for path in sorted(program.imports.imported(module.path), key=str):
         for name in program.flag_factories(path):
-            for _, around in module.matches(re.compile(rf"{name}\(")) if name in module.bindings else ():
-                yield _user(module.unit_at(around[-1].statement.lineno))
+            for use in module.calls(name) if name in module.bindings else ():
+                yield _user(module.unit_at(use.statement.lineno))
 
 
 def _users_of_switched_layers(module: Module) -> Iterator[Unit]:
     for name in sorted(module.switched_layers):
-        for _, around in module.matches(re.compile(rf"\b{name}\(")):
-            yield _user(module.unit_at(around[-1].statement.lineno))
+        for use in module.calls(name):
+            yield _user(module.unit_at(use.statement.lineno))
 
 
 def _users_of_renormalising_layers(module: Module) -> Iterator[Unit]:
     """An embedding with `max_norm` writes its weight at each call."""
-    for _, around in module.words_ending("max_norm"):
+    for around in module.statements_with("max_norm"):
         calls = syntax.calls_in(around[-1].statement)
         if any(syntax.last_name(each).startswith("Embedding") for each in calls):
             yield _user(module.unit_at(around[-1].statement.lineno))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autograd_fix.analysis import limits
-from autograd_fix.analysis.driver import memory, runs
+from autograd_fix.analysis.driver import runs
 from autograd_fix.analysis.driver.roots import Root
 from autograd_fix.analysis.driver.runs import Run
 from autograd_fix.analysis.index.program import Program
@@ -74,7 +74,6 @@ class Entries:
             if self._kept_work > limits.CACHED_WORK or not dropped.isdisjoint(self._records[key].used):
                 work = self._runs.pop(key).work
                 self._kept_work -= work
-                memory.note_release(work)
 
     def forget(self, path: Path) -> None:
         self.release({path})

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import ast
-import re
 from dataclasses import dataclass, field
 from functools import partial
 
 from autograd_fix.analysis import limits
+from autograd_fix.analysis.autograd.writes import SHOWN_BY_CALLERS
 from autograd_fix.analysis.driver import candidates, outcome
 from autograd_fix.analysis.driver.callers import CallerIndex, Callers
 from autograd_fix.analysis.driver.outcome import PROMISED
 from autograd_fix.analysis.driver.runs import Run
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.outline import Mark
-from autograd_fix.analysis.index.program import Program
 from autograd_fix.analysis.index.source_files import Definition, Module, Unit
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state.tape import How, Write
 from autograd_fix.analysis.state.tensors import Data, Kind, Origin
-
-_IDENTITY = re.compile(r"=(?:(?:torch\.)?nn\.)?Identity|=lambda")
 
 
 @dataclass
@@ -57,7 +54,7 @@ def overridable(run: Run, job: Job) -> dict[ast.AST, set[str]]:
         if isinstance(node, Definition) and unit.module.unit_at(node.lineno).classes == unit.classes
         for name in unit.module.own_attributes(node)
     }
-    names |= {name for name in unit.module.own_attributes(unit.function) if f"self.{name}(" in unit.text}
+    names |= unit.vocabulary.own & unit.vocabulary.called
     stubs = {getattr(node, "name", "") for node in run.stubs}
     found: dict[ast.AST, set[str]] = {}
     for write in run.writes:
@@ -69,14 +66,12 @@ def overridable(run: Run, job: Job) -> dict[ast.AST, set[str]]:
     return found
 
 
-def optional_callers(
-    program: Program, index: CallerIndex, run: Run, job: Job, writes: list[Write], has_flags: bool
-) -> Callers:
+def optional_callers(index: CallerIndex, run: Run, job: Job, writes: list[Write], has_flags: bool) -> Callers:
     """Callers that may show a fault or a hazard, and without which the stated assumptions apply."""
     found, unit, exposure = Callers(), run.root.unit, run.exposure
     if job.level >= limits.OPTIONAL_CALLER_LEVELS or exposure is None:
         return found
-    if exposure.returns_watched or any(map(_takes_dtype_from_caller, writes)):
+    if exposure.returns_watched or any(map(is_shown_by_callers, writes)):
         found |= index.of_function(run.root, False)
     elif any(write.reaches_caller for write in writes):
         # These are asked only for a fault, and a dataset has no gradient to show one.
@@ -88,11 +83,9 @@ def optional_callers(
         found |= own.within(partial(_may_save_before, unit))
     if exposure.watched_names and (has_flags or unit.function is None):
         found |= index.of_attributes(run.root, exposure.watched_names)
-    if replaced := replaced_layers(program, run, job):
-        found |= index.of_attributes(run.root, replaced)
     if exposure.names_in_result and has_flags:
         found |= index.of_result(unit, exposure.names_in_result)
-    found = found.within(lambda each: not _hands_all_on(each))
+    found = found.within(lambda each: not _is_kwargs_factory(each))
     return found.nearest(limits.OPTIONAL_CALLERS)
 
 
@@ -104,22 +97,8 @@ def users_that_may_save(index: CallerIndex, run: Run, writes: list[Write]) -> tu
         found |= recording.within(partial(_may_save_before, run.root.unit))
     if of_layers := {write.site.node for write in writes if _is_from_a_given_layer(write)}:
         found |= index.of_function(run.root, True).within(_builds_layers)
-    found = found.within(lambda each: not _hands_all_on(each))
+    found = found.within(lambda each: not _is_kwargs_factory(each))
     return found.nearest(limits.OPTIONAL_CALLERS), of_state | of_layers
-
-
-def replaced_layers(program: Program, run: Run, job: Job) -> tuple[str, ...]:
-    """Those of a method's layers that a user of the class may have made to return their input."""
-    unit = run.root.unit
-    if job.level or not unit.classes or unit.function is None or not rewritable(run, job):
-        return ()
-    used = unit.module.own_attributes(unit.function)
-    return tuple(sorted(used & program.patches.names.layers))
-
-
-def rewritable(run: Run, job: Job) -> set[ast.AST]:
-    sites = (write.site for write in run.writes if write.level and write.is_rewritable)
-    return {site.node for site in sites if job.is_studied(site.module, site.node)}
 
 
 def is_open(write: Write, job: Job, unit: Unit) -> bool:
@@ -137,16 +116,23 @@ def is_open(write: Write, job: Job, unit: Unit) -> bool:
     if write.reaches_caller:
         is_near = job.level < (limits.OPTIONAL_CALLER_LEVELS if outcome.may_be_tensor(write) else 1)
         return write.recording and (write.obstacle is None or (is_near and write.obstacle != PROMISED))
-    if _is_from_a_given_layer(write) and not job.level:
+    if (_is_from_a_given_layer(write) or is_shown_by_callers(write)) and not job.level:
         return True
-    return (write.depends_on_caller or _takes_dtype_from_caller(write)) and not (
-        write.intended or write.obstacle or write.observer
-    )
+    return write.depends_on_caller and not (write.intended or write.obstacle or write.observer)
+
+
+def is_shown_by_callers(write: Write) -> bool:
+    """Whether its tensor came from a method of an argument, which the callers may show to be new."""
+    return write.obstacle in SHOWN_BY_CALLERS and write.target.storage.is_from_an_argument
 
 
 def _may_pass_an_identity(unit: Unit) -> bool:
     """A model that builds its parts hands on what it was given, unless it spells one out."""
-    return not unit.classes or _IDENTITY.search(unit.text) is not None
+    return (
+        not unit.classes
+        or "Identity" in unit.vocabulary.words
+        or any(isinstance(node, ast.Lambda) for node in syntax.walk(*unit.body))
+    )
 
 
 def _is_from_a_given_layer(write: Write) -> bool:
@@ -186,22 +172,6 @@ def _builds_layers(unit: Unit) -> bool:
     return unit.function is None or unit.module.effects(unit.function).mentions_a_model
 
 
-def _hands_all_on(unit: Unit) -> bool:
+def _is_kwargs_factory(unit: Unit) -> bool:
     """A factory, which passes its arguments to a constructor and returns the object unused."""
     return not unit.classes and unit.function is not None and unit.function.args.kwarg is not None
-
-
-def _takes_dtype_from_caller(write: Write) -> bool:
-    """Whether its operand is an argument that the target was not computed from, such as a mask."""
-    if (
-        write.site.how not in (How.AUGMENTED, How.METHOD)
-        or write.partial
-        or write.kind is not Kind.TENSOR
-        or write.changes_dtype
-        or not write.level
-    ):
-        return False
-    function = write.spot.frame.function
-    first = [each.arg for each in function.node.args.args if each.arg != "self"][:1] if function else []
-    given = (data.storage for _, data in write.operands if data.dtype is None)
-    return any(each.origin is Origin.ARGUMENT and each.name not in first for each in given)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from autograd_fix.analysis.python import traits
 from autograd_fix.analysis.state.machine import Machine, Plan, Scope
 from autograd_fix.analysis.state.tensors import Data, Grad
 
@@ -11,7 +10,7 @@ def ask_for_models(m: Machine, plan: Plan) -> None:
     """Only a suspicion pays for following a model. What built one is followed if that may raise one."""
     reached = [node for backward in m.tape.backwards for node in backward.reached if node.deferred]
     built = _builders(m)
-    plan.demanded.update(key for key, has_parts in built if has_parts or key not in m.tape.plain_factories)
+    plan.demanded.update(built)
     faults = [fault for fault in m.events.faults if fault.rule.is_of_training]
     stale = {node for fault in faults if fault.stale for node in fault.stale.nodes}
     updates = [write.time for write in m.tape.writes if write.target.base.is_buffer]
@@ -22,33 +21,21 @@ def ask_for_models(m: Machine, plan: Plan) -> None:
         # The other calls of these models give their weights the gradients that a step needs.
         models = {node.model for node in stale}
         plan.scope = Scope.MODELS
-        plan.demanded.update(key for key, _ in built)
         plan.demanded.update(
             key
             for node in reached
             if (node in stale and node.level >= Grad.LIKELY) or (node.model and node.model in models)
             for key in node.deferred
         )
-        plan.demanded.update(key for step in (*m.tape.steps, *m.tape.reloads) for key in step.deferred)
+        plan.demanded.update(key for step in m.tape.steps for key in step.deferred)
 
 
-def _builders(m: Machine) -> set[tuple[int, bool]]:
-    """The deferred calls that made a trained model, each with whether the code takes its result apart."""
-    reached = (node for backward in m.tape.backwards for node in backward.reached if node.deferred)
+def _builders(m: Machine) -> set[int]:
+    """The deferred calls that made a trained model."""
+    reached = (node for backward in m.tape.backwards for node in backward.reached)
     return {
-        (key, node.model.is_view or bool(node.model.base.items))
+        key
         for node in reached
         if isinstance(node.model, Data) and node.model.weights
         for key in node.deferred
     }
-
-
-def note_plain_factories(m: Machine) -> None:
-    """A wrapper that broadcasts buffers is at fault only if a model has any, so with one none is plain."""
-    built = {key for key, _ in _builders(m)} if m.tape.factories else ()
-    factories = {key: factory for key, factory in m.tape.factories.items() if key in built}
-    if factories and not m.context.program.files_with("DistributedDataParallel"):
-        plain = {
-            each for each in dict.fromkeys(factories.values()) if traits.builds_only_plain_models(m, each)
-        }
-        m.tape.plain_factories = {key for key, factory in factories.items() if factory in plain}

@@ -11,7 +11,7 @@ from autograd_fix.analysis.state.faults import Fault
 from autograd_fix.analysis.state.guards import ALWAYS
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import NOT_FOLLOWED, make_state, read_all, tensors_inside
-from autograd_fix.analysis.state.tape import Clash, How, Node, Tensors, Write
+from autograd_fix.analysis.state.tape import How, Node, Write
 from autograd_fix.analysis.state.tensors import Base, Grad, Kind
 from autograd_fix.analysis.state.values import Function, Value
 
@@ -23,7 +23,8 @@ OTHER_CELL = "another top-level name holds the tensor, and cells may be run agai
 
 def finish_call(m: Machine, function: Function | None, result: Value, held: list[Value], start: int) -> None:
     m.paths.rejoin(ALWAYS)
-    held = [*held, *(value for frame in m.stack.module_frames.values() for value in frame.variables.values())]
+    frames = m.stack.module_frames.values()
+    global_values = [value for frame in frames for value in frame.variables.values() if value.holds_data]
     held = [value for value in held if value.holds_data]
     if m.tape.writes:
         returned = read_all(m, [result], None)
@@ -31,7 +32,7 @@ def finish_call(m: Machine, function: Function | None, result: Value, held: list
             (write.guard, write.target) for write in m.tape.writes[start:] if write.reaches_caller
         ]
         backward.escape_to_backward(m, [*returned, *read_all(m, held, None)])
-        _meet_next_call(m, m.tape.writes[start:], returned)
+        backward.escape_to_backward(m, read_all(m, global_values, None), is_only_kept=True)
         open_writes = [
             write for write in m.tape.writes[start:] if write.reaches_caller and write.obstacle is None
         ]
@@ -39,25 +40,11 @@ def finish_call(m: Machine, function: Function | None, result: Value, held: list
             computed = m.tape.ancestors(returned)
             for write in open_writes:
                 write.obstacle = _callers_claim(function, write, computed)
-    make_state(m, held)
-
-
-def _meet_next_call(m: Machine, writes: list[Write], returned: Tensors) -> None:
-    """An argument that is updated and returned beside a result is state, which the next call writes again."""
-    bases = {data.base for _, data in returned}
-    for write in writes if len(bases) > 1 else ():
-        base = write.target.base
-        is_state = write.reaches_caller and write.partial and base in bases and not write.has_spoilt
-        is_state &= write.target.storage.name != "out"
-        if is_state and write.recording and base.saves and not (write.uncertain or write.deliberate):
-            others = m.tape.ancestors([(guard, data) for guard, data in returned if data.base is not base])
-            saves = [save for save in base.saves if save.node in others and not save.presumed]
-            if saves:
-                m.events.on_clash(Clash(write, saves, None, is_in_next_call=True))
+    make_state(m, [*held, *global_values])
 
 
 def _callers_claim(function: Function | None, write: Write, computed: set[Node]) -> str | None:
-    """Why a caller out of sight may rely on its argument being overwritten: the first assumption."""
+    """Why a caller out of sight may rely on its argument being overwritten, though it is returned."""
     if function is not None:
         name = getattr(function.node, "name", "")
         parameters = {parameter.arg for parameter, _ in syntax.parameters(function.node.args)}
@@ -146,6 +133,10 @@ def _is_about_a_tensor(fault: Fault) -> bool:
     write = fault.write
     if write is None or write.site.how is How.STEP:
         return True
+    return writes_a_tensor(write)
+
+
+def writes_a_tensor(write: Write) -> bool:
     is_from_a_layer = write.target.level >= Grad.LIKELY and not write.target.is_item
     return write.kind is Kind.TENSOR or (
         write.kind is Kind.UNKNOWN and (write.looks_like_tensor or is_from_a_layer)

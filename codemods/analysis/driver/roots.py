@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from autograd_fix.analysis import limits
@@ -15,8 +15,6 @@ from autograd_fix.analysis.index.source_files import Definition, Unit
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.libraries import torch_parameters
 from autograd_fix.analysis.python import classes, functions, lineage, names, registry
-from autograd_fix.analysis.state.attribute_uses import AttributeUses
-from autograd_fix.analysis.state.faults import Doubt
 from autograd_fix.analysis.state.guards import ALWAYS, Unknown
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import inside, make_state
@@ -36,7 +34,6 @@ from autograd_fix.analysis.state.values import (
     Value,
     options,
 )
-from autograd_fix.rules import Rule
 
 
 @dataclass(frozen=True)
@@ -112,70 +109,13 @@ def _run_method(m: Machine, cls: Class, function: Function, found: Exposure) -> 
         return
     instance = _construct(m, cls, function)
     if name != "__init__":
-        instance.uses = AttributeUses(m.guards) if m.plan.trains else None
         result = registry.behaviour(cls.native).call_as_framework(
             m, instance, function, partial(_enter, m, function, instance)
         )
         found.returns_watched = result is not instance and _exercise(m, result, at)
-        if m.tape.backwards and m.plan.trains and m.tape.backwards[-1].spot.frame.function is not None:
-            _train_again(m, function, instance)
-        elif not m.plan.trains and _rewrites_a_graph(m, function, instance):
-            _call_again(m, function, instance)
     found.watched_names = _watched_attributes(instance)
     if found.watched_names:
         _run_methods(m, instance, at, function)
-
-
-def _train_again(m: Machine, step: Function, trainer: Instance) -> None:
-    """A training step is presumably called in a loop, where the object may carry a graph along."""
-    uses, trainer.uses = trainer.uses, None
-    carried = [value for name, value in trainer.attributes.items() if uses and uses.may_be_carried(name)]
-    carried += filter(None, [trainer.children])
-    if all(each.is_in_a_loop for each in m.tape.backwards) or not _holds_a_graph(m, *carried):
-        return
-    faults, writes = m.events.faults, len(m.tape.writes)
-    known, count = {fault.spot.node for fault in faults}, len(faults)
-    for _ in range(2 if m.tape.backwards[-1].retains else 1):
-        m.budget.renew_calls()
-        _enter(m, step, trainer)
-    del m.tape.writes[writes:]
-    if not m.budget.covers_calls:
-        del faults[count:]  # a call that was left out may have replaced the graph
-    faults[count:] = [
-        replace(fault, rule=Rule.CARRIED_GRAPH, doubt=Doubt.LOOP)
-        for fault in faults[count:]
-        if fault.stale is not None
-        and fault.spot.node not in known
-        and not (fault.doubt is Doubt.PARAMETERS and m.plan.follows_models)
-    ]
-
-
-def _rewrites_a_graph(m: Machine, method: Function, instance: Instance) -> bool:
-    """Whether a module's `forward` leaves a graph in an attribute that it writes in place."""
-    if getattr(method.node, "name", "") != "forward" or not method.watched:
-        return False
-    written = {
-        name
-        for each in lineage.with_helpers(m, instance.cls, method)
-        for name in each.effects.written_attributes
-    }
-    return _holds_a_graph(m, *(value for name, value in instance.attributes.items() if name in written))
-
-
-def _call_again(m: Machine, forward: Function, instance: Instance) -> None:
-    """Such state is presumably there for the next step of a sequence, which comes before the backward."""
-    faults = m.events.faults
-    known, count = {fault.spot.node for fault in faults}, len(faults)
-    m.budget.renew_calls()
-    _enter(m, forward, instance)
-    new = (fault for fault in faults[count:] if fault.spot.node not in known and fault.saves)
-    faults[count:] = [replace(fault, doubt=Doubt.STATE) for fault in new]
-
-
-def _holds_a_graph(m: Machine, *values: Value) -> bool:
-    held = inside(m, values, with_state=True)
-    tensors = (each for _, each in held if isinstance(each, Data) and each.weights is None)  # and no models
-    return any(node.leaf is None for each in tensors for node in each.nodes)
 
 
 def _construct(m: Machine, cls: Class, method: Function) -> Instance:
@@ -198,7 +138,7 @@ def _construct(m: Machine, cls: Class, method: Function) -> Instance:
     if m.plan.trains and not m.plan.follows_hooks:
         m.budget.renew_calls()
     for name, value in instance.attributes.items():
-        instance.attributes[name] = m.each(value, partial(_at_any_time, m, cls, method, name))
+        instance.attributes[name] = m.each(value, partial(_at_any_time, m, cls, name))
     return instance
 
 
@@ -210,7 +150,7 @@ def _needs_constructor(m: Machine, cls: Class, method: Function) -> bool:
     return is_main or m.plan.trains or bool(m.plan.duck_typed) or cls.watched or not method.watched
 
 
-def _at_any_time(m: Machine, cls: Class, method: Function, name: str, value: Value) -> Value:
+def _at_any_time(m: Machine, cls: Class, name: str, value: Value) -> Value:
     """What an attribute may hold when a method is called, given what `__init__` left there."""
     if isinstance(value, (Items, Table)) and not value.entries:
         value.rest = rest = m.fresh(origin=Origin.STATE)
@@ -219,20 +159,14 @@ def _at_any_time(m: Machine, cls: Class, method: Function, name: str, value: Val
         return value
     if not classes.is_assigned_later(m, cls, name):
         return names.as_setting(value)
-    if value is not NONE and not _becomes_a_tensor(m, cls, method, name):
+    if value is not NONE and not isinstance(value.value, float):
         return Scalar()
     data = m.fresh(origin=Origin.STATE)
     data.in_module = data.storage.is_reassigned = True
     if value is NONE:
         return data
-    return m.join(zip(m.guards.one_of(2, Unknown.SETTING), (data, Scalar()), strict=True))
-
-
-def _becomes_a_tensor(m: Machine, cls: Class, method: Function, name: str) -> bool:
-    """As a neuron's potential does, which starts as `0.0`. A run of `forward` sees that for itself."""
-    forward = lineage.method(m, cls, "forward")
-    helpers = lineage.with_helpers(m, cls, forward) if forward and forward is not method else ()
-    return any(name in each.effects.graph_attributes for each in helpers)
+    # A float may be the start of a sum of tensors.
+    return m.join(zip(m.guards.one_of(2, Unknown.CHOICE), (Scalar(), data), strict=True))
 
 
 def _enter(m: Machine, function: Function, receiver: Value | None) -> Value:
@@ -284,15 +218,13 @@ def _run_methods(m: Machine, instance: Instance, at: Located, done: Function | N
     ):
         _call_layer(m, instance, at)
     is_changed = False
-    wanted = [f"self.{name}" for name in _watched_attributes(instance) if name]
+    wanted = set(filter(None, _watched_attributes(instance)))
     for method in lineage.methods(m, instance.cls) if instance.cls is not None and wanted else ():
-        if method.node not in m.stack.called and not {"staticmethod", "classmethod"} & set(
-            syntax.decorators(method.node)
-        ):
-            text = method.module.text_of(method.node)
-            if any(name in text for name in wanted) and getattr(method.node, "name", "") != "__init__":
-                _enter(m, method, instance)
-                is_changed |= method.effects.changes_own_state
+        is_of_the_class = {"staticmethod", "classmethod"} & set(syntax.decorators(method.node))
+        is_due = method.node not in m.stack.called and not (is_of_the_class or method.effects.is_constructor)
+        if is_due and wanted & method.module.own_attributes(method.node):
+            _enter(m, method, instance)
+            is_changed |= method.effects.changes_own_state
     if is_changed and main is not None:
         with m.mode.scope(guessing=True):
             _enter(m, main, instance)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from autograd_fix.analysis import limits
-from autograd_fix.analysis.driver import memory, models, outcome, roots
+from autograd_fix.analysis.driver import models, outcome, roots
 from autograd_fix.analysis.driver.roots import Exposure, Root
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.source_files import Unit
@@ -19,6 +20,9 @@ from autograd_fix.analysis.state.references import NOT_FOLLOWED
 from autograd_fix.analysis.state.sites import SiteNotes
 from autograd_fix.analysis.state.tape import How, Node, Tape, Write
 from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
+
+if TYPE_CHECKING:
+    from autograd_fix.analysis.driver.jobs import Job
 
 
 @dataclass(eq=False)
@@ -89,15 +93,21 @@ class Run:
         tape = self.tape
         return (
             not tape.backwards
-            or any(step.receivers for step in tape.steps)
+            or not all(step.is_resolved for step in tape.steps)
             or any(
                 not each.reached or any(node.has_outside_input for node in each.reached)
                 for each in tape.backwards
             )
         )
 
-    def misses_a_call(self, units: Iterable[Unit]) -> bool:
-        return self.has_lost_watched or any(unit.function in self.skipped for unit in units)
+    def misses_a_call(self, job: Job) -> bool:
+        """Whether it left out a call of what the job is about, or did not see that a name leads there."""
+        called = self.root.unit.vocabulary.called if job.level else set()
+        callees = (run.root.unit for run in job.callees)
+        named = (unit.function for unit in callees if unit.function and not unit.classes)
+        if any(function.name in called and function not in self.called for function in named):
+            return True
+        return self.has_lost_watched or any(unit.function in self.skipped for unit in job.focus)
 
     def answer_only_for(self, waits: Callable[[ast.AST], bool]) -> None:
         """A run may show a hazard for any site, but must be complete only for those that wait on it."""
@@ -143,7 +153,6 @@ def run(context: Context, root: Root, plan: Plan, focus: frozenset[Unit] = froze
     if _is_method_alone(found, plan) and (found.is_stopped or _has_lost_a_write(m, found)):
         work += _add_faults_without_parts(context, found, plan, focus)
     found.work, found.last_work = work, m.budget.spent
-    memory.note_work(work)
     return found
 
 
@@ -198,7 +207,6 @@ def _run_once(m: Machine, root: Root, focus: frozenset[Unit]) -> Run:
         for value in watched:
             value.watched = True
         exposure = roots.enter(m, root)
-        models.note_plain_factories(m)
     except (BudgetExhaustedError, RecursionError):
         m.stack.unfinished.add(root.unit)
     finally:

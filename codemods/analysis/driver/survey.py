@@ -48,7 +48,7 @@ class Survey:
         self._spent_on_entries: Counter[Unit] = Counter()
         self._all_callers = CallerIndex(context.program)
         self._near_callers = CallerIndex(context.program, nearest_only=True)
-        units = candidates.units(context.program, module, assume_tensors)
+        self.units = units = candidates.units(context.program, module, assume_tensors)
         self.never_recorded = candidates.unrecorded_functions(context.program, module, units)
         self._explore(units)
         if shown := self._shown_by_callers():
@@ -78,7 +78,7 @@ class Survey:
                             self.unsafe.update(dict.fromkeys(job.sites or (), UNSEEN_CALLER))
                         self._leave_open(job.callees, job.needing)
                     else:
-                        self._leave_open([], job.needing if run.misses_a_call(job.focus) else set())
+                        self._leave_open([], job.needing if run.misses_a_call(job) else set())
                         self._schedule(run, job, following)
             waiting = following
 
@@ -154,6 +154,7 @@ class Survey:
         needing: set[ast.AST] = {
             write.site.node for write in writes if write.reaches_caller and write.obstacle is None
         }
+        needing |= {write.site.node for write in writes if jobs.is_shown_by_callers(write) and not job.level}
         needing |= job.needing if is_unreached else set()
         faults = {
             fault.spot.node
@@ -171,7 +172,7 @@ class Survey:
         elif faults or (needing and (is_handed_on or not is_unreached)):
             callers = self._all_callers.of_function(run.root, is_handed_on)
         else:
-            callers = jobs.optional_callers(self._program, self._near_callers, run, job, writes, bool(flags))
+            callers = jobs.optional_callers(self._near_callers, run, job, writes, bool(flags))
         if faults or needing or any(write.reaches_caller for write in writes):
             callers |= callers_in_bases(self.context, run.root)
         if needing and not is_unreached:
@@ -191,7 +192,6 @@ class Survey:
             | {write.site.node for write in writes}
             | faults
             | flags
-            | (jobs.rewritable(run, job) if jobs.replaced_layers(self._program, run, job) else set())
             | (job.sites or set() if is_unreached else set())
         )
         for caller in self._jobs_for(callers, sites, job, following):

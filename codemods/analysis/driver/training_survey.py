@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import itertools
-import re
 from collections.abc import Iterator
 
 from autograd_fix.analysis import limits
@@ -14,7 +13,7 @@ from autograd_fix.analysis.driver.roots import Root
 from autograd_fix.analysis.driver.runs import Run
 from autograd_fix.analysis.index.leads import Leads
 from autograd_fix.analysis.index.outline import Mark
-from autograd_fix.analysis.index.program import Program, spells_a_flag
+from autograd_fix.analysis.index.program import Program
 from autograd_fix.analysis.index.source_files import Definition, Module, Unit
 from autograd_fix.analysis.python import registry
 from autograd_fix.analysis.state.tape import Write
@@ -57,7 +56,7 @@ class TrainingSurvey:
         """The entry, or the training function that it calls if that alone takes the whole budget."""
         unit = entry.root.unit
         for inner in unit.module.outline.units(Mark.BACKWARD) if not entry.follows_hooks else ():
-            is_called = inner != unit and not inner.classes and f"{inner.name}(" in unit.text
+            is_called = inner != unit and not inner.classes and inner.name in unit.vocabulary.called
             if is_called and self._entries.work_of(Entry(Root(inner))) > limits.OTHER_ENTRIES_BUDGET:
                 return Entry(Root(inner))
         return entry
@@ -78,11 +77,11 @@ class TrainingSurvey:
                 trained.add(name) if is_forward else called.add((name, unit.function.name))
         yield from (
             Entry(root, True)
-            for root in _reaching(program, module, hooked, program.hooking)
+            for root in entries_reaching(program, module, hooked, program.hooking)
             if not root.unit.classes or root.unit in root.unit.module.outline.units(Mark.HOOK)
         )
         roots = itertools.chain(
-            _reaching(program, module, trained, program.training),
+            entries_reaching(program, module, trained, program.training),
             *(_calling(program, module, name, function) for name, function in sorted(called)),
             _passing_flags(program, module),
         )
@@ -182,17 +181,19 @@ def _changes_state(write: Write) -> bool:
 def _calling(program: Program, module: Module, imported: str, function: str) -> Iterator[Root]:
     """The entries that call the function by its name."""
     for path in filter(program.training.may_be_in, program.users(module.path, imported, imported)):
-        if f"{function}(" in program.text(path) and (entry := program.context(path)):
-            yield from (Root(unit) for unit in program.training.units(entry) if f"{function}(" in unit.text)
+        if program.has_word(path, function) and (entry := program.context(path)):
+            yield from (
+                Root(unit) for unit in program.training.units(entry) if function in unit.vocabulary.called
+            )
 
 
-def _reaching(program: Program, module: Module, names: set[str], leads: Leads) -> Iterator[Root]:
+def entries_reaching(program: Program, module: Module, names: set[str], leads: Leads) -> Iterator[Root]:
     """The entries in other files that may use these top-level names, directly or not, nearest first."""
     for users in program.users_by_level(module.path, names) if names and leads.exist else ():
         for path in users:
             if leads.may_be_in(path) and (entry := program.context(path)):
                 units = leads.units(entry)
-                direct = [unit for unit in units if any(name in unit.text for name in users[path])]
+                direct = [unit for unit in units if not unit.vocabulary.words.isdisjoint(users[path])]
                 yield from map(Root, direct or units[::-1][: limits.OPTIONAL_CALLERS])
 
 
@@ -203,18 +204,15 @@ def _passing_flags(program: Program, module: Module) -> Iterator[Root]:
         factories = (
             name for source in program.imports.imported(path) for name in program.flag_factories(source)
         )
-        text = program.text(path)
-        if (spells_a_flag(text) or any(f"{name}(" in text for name in factories)) and (
-            entry := program.context(path)
-        ):
+        entry = program.context(path)
+        if entry and (entry.outline.lines(Mark.FLAG) or any(map(entry.calls, factories))):
             yield from map(Root, program.training.units(entry)[::-1][: limits.OPTIONAL_CALLERS])
 
 
 def _trained_by_a_framework(module: Module) -> Iterator[Unit]:
     """Its loop is sound, so these have a fault only if their class keeps a graph from step to step."""
     for name in sorted(registry.TRAINING_METHODS):
-        for _, around in module.matches(re.compile(f"def {name}\\(")):
-            unit = module.unit_at(around[-1].statement.lineno)
+        for unit in module.methods_named(name):
             methods = module.members(unit.classes[-1]).definitions.values() if unit.classes else ()
             effects = [module.effects(each) for each in methods if isinstance(each, Definition)]
             if any(each.builds_a_graph if each.is_constructor else each.keeps_a_graph for each in effects):

@@ -6,6 +6,7 @@ import ast
 from dataclasses import dataclass
 
 from autograd_fix.analysis.index.source_files import Module
+from autograd_fix.analysis.safety.precision import Form
 from autograd_fix.analysis.state.faults import Shape
 
 
@@ -19,7 +20,7 @@ class ExpandAssignment(Cure):
     """`a += b` becomes `a = a + b`."""
 
     statement: ast.AugAssign
-    cast: bool
+    form: Form
 
 
 @dataclass(frozen=True)
@@ -105,3 +106,5 @@ class Repair:
     cures: list[Cure]
     description: str
     rebinds: bool = False
+    is_proved: bool = True
+    """False if it may change what the program computes."""

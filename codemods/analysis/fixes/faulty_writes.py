@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -14,14 +13,19 @@ from autograd_fix.analysis.fixes import cures, out_of_place
 from autograd_fix.analysis.fixes.cures import Cure, Repair
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.rules.cases import Case
-from autograd_fix.analysis.rules.verdicts import Verdict
-from autograd_fix.analysis.state.faults import Doubt, Fault
+from autograd_fix.analysis.safety.verdicts import Verdict
+from autograd_fix.analysis.state.faults import Fault
 from autograd_fix.analysis.state.tape import How, Save, Write
 from autograd_fix.analysis.state.tensors import Grad, Kind, Origin
+from autograd_fix.analysis.suspect.suspicion import Suspicion
+from autograd_fix.findings import Doubt
 from autograd_fix.rules import Rule
 
 IsSafe = Callable[[Write], bool]
 """Whether nothing would notice if the site of this write were out of place."""
+_IF_TAPPED = "which changes what a hook on the layer before it sees"
+_CLONE_SAVED = "keep the write, and clone what is saved"
+_PLAIN_VIEWS = "take plain views, which accept writes"
 UNDER_NO_GRAD = "update the leaf under `torch.no_grad()`"
 
 
@@ -36,7 +40,7 @@ def choose(
     if fault.rule is Rule.SHARED_VIEW_WRITTEN:
         return _for_shared_view(fault, verdict, same_site, keep_dtype)
     is_recorded = write.recording or (not write.untracked and not write.target.level)
-    if verdict.obstacle() is None and (is_recorded or not fault.saves) and fault.doubt is not Doubt.STATE:
+    if verdict.obstacle() is None and (is_recorded or not fault.saves):
         loop = write.outlived_loop
         if found := out_of_place.repair(verdict, keep_dtype):
             return found
@@ -51,7 +55,30 @@ def choose(
         and any(ast.unparse(each) == ast.unparse(target) for each in saved)
     ):
         return None  # it starts as a number, which has no `clone`
-    return protect(fault.saves, write, is_safe)
+    found = protect(fault.saves, write, is_safe)
+    if found is None and is_recorded and verdict.obstacle() and not verdict.obstacle_in_runs():
+        found = out_of_place.repair(verdict, keep_dtype)
+        return found and replace(found, is_proved=False, description=f"{found.description}, {_IF_TAPPED}")
+    return found
+
+
+def for_suspect(suspicion: Suspicion, verdict: Verdict, keep_dtype: bool) -> Repair | None:
+    """The write is rebound where that is proved safe. Otherwise what may be saved is cloned."""
+    is_tensor = not verdict.needs_assumption() and Kind.NUMBER not in verdict.kinds
+    is_tensor |= all(save.is_result and not save.is_presumed for save in suspicion.saves)
+    is_owned = verdict.obstacle() is None and suspicion.doubt is not Doubt.STATE
+    if is_owned and not verdict.needs_assumption() and (found := out_of_place.repair(verdict, keep_dtype)):
+        return found
+    if (rows := suspicion.rows_of) is not None and isinstance(rows.node, ast.expr):
+        cure = cures.IndexInstead(rows.module, rows.node, "iteration")
+        return Repair([cure], _PLAIN_VIEWS) if can_index(cure) else None
+    clones: list[Cure] = [
+        cures.CloneExpression(save.place.module, save.expression)
+        for save in suspicion.saves
+        if save.expression
+    ]
+    is_whole = is_tensor and len(clones) == len(suspicion.saves)
+    return Repair(list(dict.fromkeys(clones)), _CLONE_SAVED) if is_whole else None
 
 
 def _may_be_a_number(save: Save) -> bool:
@@ -70,7 +97,7 @@ def protect(saves: list[Save], write: Write, is_safe: IsSafe) -> Repair | None:
         if expression is None:
             return None
         found.append(cures.CloneExpression(save.node.spot.module, expression))
-    return Repair(list(dict.fromkeys(found)), "keep the write, and clone what is saved") if found else None
+    return Repair(list(dict.fromkeys(found)), _CLONE_SAVED) if found else None
 
 
 def _protectable(save: Save, write: Write, is_safe: IsSafe) -> ast.expr | None:
@@ -129,8 +156,13 @@ def _for_leaf(write: Write, verdict: Verdict, faulty: list[Write], keep_dtype: b
 
 def _is_blank(made: ast.Call) -> bool:
     """A buffer to be filled, as against an input or a weight, whose own gradient someone may want."""
-    text = ast.unparse(made)
-    return "requires_grad=" in text and re.search(r"(zeros|empty|ones|full)(_like)?\(", text) is not None
+    is_blank = syntax.last_name(made).removesuffix("_like").removeprefix("new_") in (
+        "zeros",
+        "empty",
+        "ones",
+        "full",
+    )
+    return is_blank and any(keyword.arg == "requires_grad" for keyword in made.keywords)
 
 
 def _gradient_should_flow(write: Write) -> bool:
@@ -182,7 +214,7 @@ def _for_shared_view(fault: Fault, verdict: Verdict, faulty: list[Write], keep_d
     cure = cures.IndexInstead(
         made.module, expression, op if op in ("chunk", "split", "unbind") else "iteration"
     )
-    return Repair([cure], "take plain views, which accept writes") if can_index(cure) else None
+    return Repair([cure], _PLAIN_VIEWS) if can_index(cure) else None
 
 
 def can_index(cure: cures.IndexInstead) -> bool:

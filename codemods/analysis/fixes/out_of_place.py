@@ -8,13 +8,14 @@ from autograd_fix.analysis.autograd.op_calls import OTHER_PRECISION
 from autograd_fix.analysis.fixes import cures
 from autograd_fix.analysis.fixes.cures import Cure, Repair
 from autograd_fix.analysis.index import syntax
-from autograd_fix.analysis.rules.verdicts import Verdict
+from autograd_fix.analysis.safety.precision import Form, Mixing, plainest_exact_form
+from autograd_fix.analysis.safety.verdicts import Verdict
 from autograd_fix.analysis.state.tape import How, Write
-from autograd_fix.analysis.state.tensors import Grad
 
 IN_LOOP = "the tensor outlives the loop, so a rewrite would copy it in every iteration"
-OTHER_DTYPE = "the out-of-place op would give another dtype"
-OTHER_LAYOUT = "the out-of-place op would give another memory layout"
+OTHER_DTYPE = "the out-of-place op may give another dtype"
+OTHER_GRADIENT = "in half precision the out-of-place layer would give another gradient"
+OTHER_LAYOUT = "the out-of-place op may give another memory layout"
 _REWRITTEN = {
     How.AUGMENTED: "assign the result to a new tensor",
     How.ITEM: "clone the tensor before assigning to it",
@@ -28,28 +29,19 @@ NO_TWIN = "the op has no out-of-place form"
 def rewrite(verdict: Verdict, keep_dtype: bool, is_error: bool = False) -> list[Cure] | str:
     """The cures, or the reason why there are none. An error accepts a clumsier form than a warning."""
     site, writes = verdict.site, verdict.writes
+    form = _form(verdict, keep_dtype, is_error)
     if site.how is How.FLAG:
         assert isinstance(site.node, ast.expr)
+        if form is not Form.PLAIN and not is_error:
+            return OTHER_GRADIENT
         return [cures.TurnOff(site.module, site.node), *_kept_results(writes)]
     if any(write.partial and write.outlived_loop for write in writes):
         return IN_LOOP
-    is_mixed = any(write.feels_autocast for write in writes) and verdict.is_under_autocast()
-    promoting = [write for write in writes if write.changes_dtype or (is_mixed and write.feels_autocast)]
-    changes_dtype = bool(promoting)
-    # The gradient of a factor is rounded at another point once the product has another dtype.
-    is_scaled = any(
-        write.node and write.node.saves and write.operand_level is Grad.YES for write in promoting
-    )
-    if changes_dtype and (not verdict.is_always_tensor or (is_scaled and not is_error)):
+    if form is not Form.PLAIN and not verdict.is_always_tensor:
         return OTHER_DTYPE
-    cast = changes_dtype or (
-        keep_dtype
-        and verdict.is_always_tensor
-        and any(write.operands or write.twin_is_cast for write in writes)
-    )
     if site.how is How.AUGMENTED:
         assert isinstance(site.node, ast.AugAssign)
-        return [cures.ExpandAssignment(site.module, site.node, cast)]
+        return [cures.ExpandAssignment(site.module, site.node, form)]
     target = writes[0].expression
     if target is None:
         return NO_TWIN
@@ -58,10 +50,20 @@ def rewrite(verdict: Verdict, keep_dtype: bool, is_error: bool = False) -> list[
         return [
             cures.CloneThenAssign(site.module, site.node, target, any(write.reads_target for write in writes))
         ]
-    return _rewrite_call(verdict, target, cast, is_error)
+    return _rewrite_call(verdict, target, form, is_error)
 
 
-def _rewrite_call(verdict: Verdict, target: ast.expr, cast: bool, is_error: bool) -> list[Cure] | str:
+def _form(verdict: Verdict, keep_dtype: bool, is_error: bool) -> Form:
+    """A fault has no result to keep, so it gets the plain form unless the code shows mixed dtypes."""
+    writes = verdict.writes
+    if not keep_dtype or not any(write.promoting or write.twin_is_cast for write in writes):
+        return Form.PLAIN
+    mixing = Mixing.NONE if is_error and verdict.mixing < Mixing.SHOWN else verdict.mixing
+    return plainest_exact_form(writes, mixing)
+
+
+def _rewrite_call(verdict: Verdict, target: ast.expr, form: Form, is_error: bool) -> list[Cure] | str:
+    cast = form is not Form.PLAIN
     module, call, writes = verdict.site.module, verdict.site.node, verdict.writes
     assert isinstance(call, ast.Call)
     loses_layout = any(write.loses_layout for write in writes)
@@ -84,7 +86,7 @@ def _rewrite_call(verdict: Verdict, target: ast.expr, cast: bool, is_error: bool
     ):
         return OTHER_LAYOUT if loses_layout else OTHER_DTYPE if cannot_cast else NO_TWIN
     found: list[Cure] = []
-    if lacks_twin or loses_layout or cannot_cast:
+    if lacks_twin or loses_layout or cannot_cast or form is Form.ON_A_CLONE:
         found.append(cures.CloneExpression(module, target))
     else:
         for node, write in links.items():

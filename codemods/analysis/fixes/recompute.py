@@ -27,12 +27,12 @@ def recompute(record: Backward, spoilt: set[Node], time: int, loop: Loop | None)
     )
 
 
-def in_closure(record: Backward, spoilt: set[Node], step: Spot, loop: Loop) -> Recompute | None:
+def in_closure(record: Backward, spoilt: set[Node], step: Spot, time: int) -> Recompute | None:
     """An optimizer may call its closure several times in one step, so the forward has to be part of it."""
     frame = next(spot.frame for spot in record.spot.chain() if spot.frame.called_at == step)
-    outside = _in_one_function(record, spoilt, loop.start, loop)
+    outside = _in_one_function(record, spoilt, time, None)
     closure = frame.function and frame.function.node
-    if outside is None or frame.closure is not loop.spot.frame or not isinstance(closure, ast.FunctionDef):
+    if outside is None or frame.closure is not step.frame or not isinstance(closure, ast.FunctionDef):
         return None
     made = {name for each in outside.statements for name in _sets(each)}
     read = {name for each in outside.statements for name in syntax.loaded_names(each)}

@@ -12,7 +12,7 @@ from autograd_fix.analysis.fixes.faulty_writes import UNDER_NO_GRAD
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.source_files import Module
 from autograd_fix.analysis.index.syntax import Located
-from autograd_fix.analysis.rules.verdicts import Verdict
+from autograd_fix.analysis.safety.verdicts import Verdict
 from autograd_fix.findings import Place, TracedFault
 from autograd_fix.rules import Rule
 

@@ -22,6 +22,8 @@ def choose(stale: StaleGraph) -> Repair | None:
 
 def _cure(stale: StaleGraph) -> Cure | None:
     cause, loop = stale.cause, stale.loop
+    if any(spot.frame.called_at == cause.spot for spot in stale.backward.spot.chain()):
+        return in_closure(stale.backward, stale.nodes, cause.spot, cause.time)
     if loop is None:
         is_only_freed = stale.is_freed and not any(save.overwritten for save in stale.saves)
         if is_only_freed and isinstance(cause.spot.node, ast.Call):
@@ -29,8 +31,6 @@ def _cure(stale: StaleGraph) -> Cure | None:
         return recompute(stale.backward, stale.nodes, cause.time, None)
     if stale.is_carried or stale.is_constant:
         return _detach(stale, loop)
-    if any(spot.frame.called_at == cause.spot for spot in stale.backward.spot.chain()):
-        return in_closure(stale.backward, stale.nodes, cause.spot, loop)
     return recompute(stale.backward, stale.nodes, loop.start, loop)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,16 +10,14 @@ from autograd_fix import facts
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.index.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from autograd_fix.analysis.index.source_files import FunctionNode, Module
 
 _OF_CONTAINERS = ("append", "appendleft", "extend", "insert", "pop", "clear", "add_module")
 _CUTS_THE_GRAPH = ("detach", "item", "tolist", "numpy", "data", "len", "float", "int")
-_LOOKUPS = frozenset({"getattr", "eval", "globals", "importlib", "import_module"})
-_LEARNT = ("weight", "bias", "requires_grad_")
-_CALL = re.compile(r"(?<![\w.])([A-Za-z_]\w*)(?:\.(\w+)|\[\w+\])*\(")
-_BUILDS_A_MODEL = re.compile(r"\bnn\.|optim|\.parameters\(")
+_BUILD_A_MODEL = frozenset({"nn", "optim", "parameters"})
 
 
 class Effects:
@@ -64,34 +61,17 @@ class Effects:
         """Whether a constructor keeps something that it has computed from a parameter or with a layer."""
         learnt = {"weight", "bias"}
         for statement in self._statements:
-            text = self._module.text_of(statement) if isinstance(statement, ast.Assign) else ""
             for target, value in _pairs(statement):
                 if not isinstance(value, (ast.Call, ast.BinOp)):
                     continue
                 if syntax.last_name(value)[:1].isupper():
                     learnt.add(syntax.last_name(target))
                 elif syntax.root_name(target) == "self" and (
-                    "Parameter(" in text
-                    or any(_computes_with(value, name) for name in learnt if name in text)
+                    "Parameter" in (words := self._module.vocabulary(value).words)
+                    or any(_computes_with(value, name) for name in learnt & words)
                 ):
                     return True
         return False
-
-    @cached_property
-    def may_build_a_graph(self) -> bool:
-        """As `builds_a_graph`, on any sign: a call of a part, a weight that is read, or a new leaf."""
-        kept = (
-            each for each in self._statements if isinstance(each, ast.Assign) or _registers_a_buffer(each)
-        )
-        nodes = syntax.walk(*kept)
-        assigned = (each for each in nodes if isinstance(getattr(each, "ctx", None), ast.Store))
-        parts = {syntax.dotted(each) for each in assigned if isinstance(each, ast.expr)} - {None}
-        return any(
-            (isinstance(node, ast.Call) and syntax.dotted(node.func) in parts)
-            or (isinstance(node, ast.Attribute) and node.attr in _LEARNT and isinstance(node.ctx, ast.Load))
-            or (isinstance(node, ast.keyword) and node.arg == "requires_grad" and syntax.is_true(node.value))
-            for node in nodes
-        )
 
     @cached_property
     def built_attributes(self) -> set[str]:
@@ -105,16 +85,8 @@ class Effects:
         }
 
     @cached_property
-    def calls_a_factory(self) -> bool:
-        """Whether it makes a tensor whose dtype does not follow the model's."""
-        ops = (
-            facts.op(f"torch.{last}") for root, last in self._calls if root == "torch" and "_like" not in last
-        )
-        return any(op is not None and op.allocates for op in ops)
-
-    @cached_property
     def sets_requires_grad(self) -> bool:
-        if "requires_grad" not in self._module.text_of(self._function):
+        if self._vocabulary.words.isdisjoint(("requires_grad", "requires_grad_")):
             return False
         names = (node for node in syntax.walk(self._function) if isinstance(node, ast.Attribute))
         return any(
@@ -151,25 +123,11 @@ class Effects:
 
     @cached_property
     def mentions_a_model(self) -> bool:
-        return _BUILDS_A_MODEL.search(self._module.text_of(self._function)) is not None
+        return any(word in _BUILD_A_MODEL or "optim" in word for word in self._vocabulary.words)
 
     @cached_property
     def called_names(self) -> list[str]:
-        return list(dict.fromkeys(root for root, last in self._calls if not last))
-
-    @cached_property
-    def used_globals(self) -> list[str]:
-        """The names from outside the function that it reads."""
-        own = syntax.stored_names(self._function) | {
-            each.arg for each, _ in syntax.parameters(self._function.args)
-        }
-        return sorted(self._module.names_in(self._function) - own)
-
-    @cached_property
-    def calls_by_lookup(self) -> bool:
-        """Whether it may get a class from somewhere that its globals do not show."""
-        has_import = any(isinstance(each, (ast.Import, ast.ImportFrom)) for each in self._statements)
-        return has_import or not _LOOKUPS.isdisjoint(self.used_globals)
+        return list(dict.fromkeys(root for root, last in self._vocabulary.calls if not last))
 
     @cached_property
     def called_variables(self) -> set[str]:
@@ -178,7 +136,7 @@ class Effects:
         bindings = self._module.bindings
         return {
             root
-            for root, last in self._calls
+            for root, last in self._vocabulary.calls
             if root in given or any(isinstance(each, ast.Assign) for each in bindings.get(root, ()))
             if not (facts.op(f"Tensor.{last}") or any(hasattr(kind, last) for kind in (dict, list, str)))
         }
@@ -193,7 +151,7 @@ class Effects:
         return bool(filled and filled - syntax.stored_names(self._function))
 
     def computes_before(self, method: str, keeps_a_graph: bool) -> bool:
-        """Whether it may have kept a result when it calls that method, which may keep one itself."""
+        """Whether this function may hold a graph when it calls `method`."""
         calls = [each for each in self._statements if method in map(syntax.last_name, syntax.calls_in(each))]
         if not calls:
             return False
@@ -204,9 +162,9 @@ class Effects:
         is_repeated = len(calls) > 1 or bool(loops)
         return (is_repeated and keeps_a_graph) or any(_keeps_a_result(each, method) for each in earlier)
 
-    @cached_property
-    def _calls(self) -> list[tuple[str, str]]:
-        return _CALL.findall(self._module.text_of(self._function))
+    @property
+    def _vocabulary(self) -> Vocabulary:
+        return self._module.vocabulary(self._function)
 
     def _changes_self(self, statement: ast.stmt) -> bool:
         outline = self._module.outline
@@ -220,10 +178,6 @@ class Effects:
             return False
         is_setting = isinstance(statement.value, ast.Constant) and statement.value.value is not None
         return not is_setting and any(syntax.root_name(each) == "self" for each in syntax.targets(statement))
-
-
-def _registers_a_buffer(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Expr) and syntax.last_name(statement.value) == "register_buffer"
 
 
 def _pairs(statement: ast.stmt) -> list[tuple[ast.expr, ast.expr]]:
@@ -293,6 +247,6 @@ def _computes_with(node: ast.AST, name: str) -> bool:
     return any(_computes_with(inner, name) for inner in ast.iter_child_nodes(node))
 
 
-def only_sets_weights(module: Module, code: Located) -> bool:
+def only_sets_weights(code: Located) -> bool:
     """Whether code that visits a model's layers leaves their structure and their switches alone."""
-    return not any(word in module.text_of(code) for word in ("hook", "inplace", "setattr", "requires_grad"))
+    return not syntax.mentions(code, "hook", "inplace", "setattr", "requires_grad")

@@ -64,7 +64,9 @@ def _takes_a_flag(module: Module, call: ast.Call) -> bool:
         if isinstance(statement, ast.ImportFrom):
             name = next(alias.name for alias in statement.names if (alias.asname or alias.name) == name)
             break
-        return "inplace" in module.text_of(statement) or isinstance(statement, ast.Assign)
+        return isinstance(statement, ast.Assign) or any(
+            isinstance(node, ast.arg) and node.arg == "inplace" for node in syntax.walk(statement)
+        )
     layer = facts.layer(name)
     op = facts.op(f"torch.nn.functional.{name}") if layer is None else layer.call
     return op is not None and op.inplace_flag is not None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 _INITIALISER = re.compile(r"init(?!__|ial)|reset|load|fuse|convert|tie_|resize_.*embed|prune|checkpoint")
-_INTEGERS = re.compile(r"(^|_)(ids|idx|index|indices|labels|lengths)$|attention_mask$")
+_INTEGERS = re.compile(r"(^|_)(ids|idx|index|indices|labels|lengths)$|attention_mask$|^targets$")
 _NOT_A_SIGNAL = re.compile(r"ids?$|idx|ind(ex|ices)|mask|label|target|token|pos|len|size|shape|step|text|^t$")
 _STATE = re.compile(
     r"cache|buf(fer)?s?($|_)|memory|past|queue|bank|running|(?<!hidden_)state$|^(out|dst|dest)$"

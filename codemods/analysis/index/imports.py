@@ -1,23 +1,29 @@
-"""Which of the project's files import which. It is read from their text, so that they need not be parsed."""
+"""Which of the project's files import which. This picks the files to parse, so it is read from their text."""
 
 from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from autograd_fix.project import Project
+from autograd_fix.source.project import Project
 
-_IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|(?:[^\n\\#;]|\\\n)*)")
-_IMPORT_HEAD = re.compile(r"(?:^|[;:])[ \t]*(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?$")
+_IMPORT = re.compile(r"import\b[ \t]*(\((?:[^)#]|#.*)*\)|(?:[^\n\\#;]|\\\n)*)")
+_IMPORT_HEAD = re.compile(r"(?:^|[;:])[ \t]*(?:from\b([. \t]*)([\w. \t]*))?$")
+_SPACED_DOT = re.compile(r"\s*\.\s*")
 _IMPORTED_NAME = re.compile(r"([\w.*]+)(?:\s+as\s+\w+)?")
+_NEVER_THE_PROJECTS = frozenset({"torch", "numpy", "math", "typing", "functools", "os", "collections"})
+_LIBRARIES = _NEVER_THE_PROJECTS | sys.stdlib_module_names
 _COMMENT = re.compile("#.*")
-_STAR = "import *"
+_STAR = "all names"
 """As a name that is taken: all of them, as the importer's own."""
 
 
+WHOLE = ("*", "")
+"""As the names that are taken: the module itself, by `import module`."""
 Import = tuple[int, str, tuple[str, ...]]
 """The number of leading dots, the module, and the names taken from it."""
 
@@ -72,8 +78,11 @@ class ImportGraph:
         return self._children[folder, name]
 
     @cached_property
-    def _stems(self) -> set[str]:
-        return {path.name.removesuffix(".py") for path in self._entries}
+    def _stems(self) -> dict[str, list[Path]]:
+        found: dict[str, list[Path]] = {}
+        for path in self._entries:
+            found.setdefault(path.name.removesuffix(".py"), []).append(path)
+        return found
 
     def locate(self, importer: Path, level: int, name: str) -> Path | None:
         """What an import in that file refers to, if it is in the project."""
@@ -85,12 +94,29 @@ class ImportGraph:
                 self._descend(folder, name) for folder in self._search_path(importer.parent, level, name)
             )
             self._located[key] = next(filter(None, found), None)
+            if self._located[key] is None and not level and name.partition(".")[0] not in _LIBRARIES:
+                self._located[key] = self._elsewhere(importer, name)
         return self._located[key]
+
+    def _elsewhere(self, importer: Path, name: str) -> Path | None:
+        """The nearest module of that name in a folder that `sys.path` or PYTHONPATH may have."""
+        folders = [
+            each.parent
+            for each in self._stems[name.partition(".")[0]]
+            if each.parent / "__init__.py" not in self._entries
+            or "sys.path" in "".join(self._text(importer).split())
+        ]
+        folders.sort(key=lambda each: (-len(os.path.commonpath([each, importer])), each))
+        found = (self._descend(folder, name) for folder in folders)
+        return next((each for each in found if each is not None and each.suffix == ".py"), None)
+
+    def is_source(self, path: Path) -> bool:
+        return path.suffix in (".py", ".pyw", ".ipynb") or path in self.project.scripts()
 
     def _search_path(self, folder: Path, level: int, name: str) -> list[Path]:
         if level:
             return [folder, *folder.parents][level - 1 : level]
-        if name.partition(".")[0] in ("torch", "numpy", "math", "typing", "functools", "os", "collections"):
+        if name.partition(".")[0] in _NEVER_THE_PROJECTS:
             return []
         root = self.project.root
         folders = [each for each in (folder, *folder.parents) if each.is_relative_to(root)]
@@ -111,17 +137,17 @@ class ImportGraph:
     def imports(self, path: Path) -> list[Import]:
         """A file's imports, found in its text so that it need not be parsed."""
         if path not in self._imports:
-            text = self._text(path)
+            text = self._text(path).replace("\\\n", " ")
             found: list[Import] = []
             for match in _IMPORT.finditer(text):
                 head = _IMPORT_HEAD.search(text[text.rfind("\n", 0, match.start()) + 1 : match.start()])
                 if head is None:
                     continue
-                names = tuple(_IMPORTED_NAME.findall(_COMMENT.sub("", match[1])))
+                names = tuple(_IMPORTED_NAME.findall(_SPACED_DOT.sub(".", _COMMENT.sub("", match[1]))))
                 if head[1] is None:
-                    found += [(0, name, ("*",)) for name in names]
+                    found += [(0, name, WHOLE) for name in names]
                 else:
-                    found.append((len(head[1]), head[2], names))
+                    found.append((head[1].count("."), "".join(head[2].split()), names))
             self._imports[path] = found
         return self._imports[path]
 
@@ -168,7 +194,7 @@ class ImportGraph:
         """The files that import from this one, by the name that they take. "*" is the whole module."""
         if self._importers_by_word is None:
             self._importers_by_word, self._taken, self._sources = {}, {}, {}
-            for each in (*self.project.files(), *self.project.notebooks()):
+            for each in self.project.sources():
                 for statement in self.imports(each):
                     for word in _words(each, statement):
                         self._importers_by_word.setdefault(word, []).append((each, statement))
@@ -179,11 +205,11 @@ class ImportGraph:
                 target = self.locate(each, level, module)
                 is_whole = own in names and target and self.child(package_folder(target), own) == path
                 is_whole = is_whole or (
-                    names == ("*",) and self.locate(each, level, module.partition(".")[0]) == path
+                    names == WHOLE and self.locate(each, level, module.partition(".")[0]) == path
                 )
                 for name in names if target == path else ("*",) if is_whole else ():
                     found.setdefault(name, set()).add(each)
-                if target == path and names == ("*",) and _STAR in self._text(each):
+                if target == path and names == ("*",):
                     found.setdefault(_STAR, set()).add(each)
         return self._taken[path]
 

@@ -11,6 +11,7 @@ from autograd_fix.analysis.index.source_files import Module
 from autograd_fix.analysis.index.syntax import Located
 
 _IN_PLACE = re.compile(r"\bin[-_ ]?place\b", re.IGNORECASE)
+_PROMISE = re.compile(rf"{_IN_PLACE.pattern}|\b(modif|mutat|overwrit)(?!ied from|ication)", re.IGNORECASE)
 
 
 def is_commented(module: Module, statement: ast.stmt) -> bool:
@@ -48,12 +49,12 @@ def reads_a_clone(node: Located) -> bool:
 
 
 def is_documented(module: Module, node: Located) -> bool:
-    """Whether the docstring of its function, or of that one's class, says "in place"."""
+    """Whether the docstring of its function, or of that one's class, says that it changes an argument."""
     owners = (
         each.statement for each in module.around(node) if isinstance(each.statement, syntax.DEFINITIONS)
     )
     return any(
-        _IN_PLACE.search(ast.get_docstring(owner) or "")
+        _PROMISE.search(ast.get_docstring(owner) or "")
         for owner in owners
         if isinstance(owner, syntax.DEFINITIONS)
     )

@@ -4,7 +4,6 @@ name."""
 from __future__ import annotations
 
 import ast
-import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,9 +11,9 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from autograd_fix.analysis import limits
-from autograd_fix.analysis.index import syntax
-from autograd_fix.analysis.index.outline import TOKENS, Mark
-from autograd_fix.analysis.index.source_files import Module, Unit
+from autograd_fix.analysis.index import search, syntax
+from autograd_fix.analysis.index.outline import CALLS, Mark
+from autograd_fix.analysis.index.source_files import Module, Unit, Use
 from autograd_fix.analysis.index.syntax import Located
 
 if TYPE_CHECKING:
@@ -58,8 +57,13 @@ class Leads:
         first = next((each for each in around if isinstance(each, syntax.LOOPS)), statement).lineno
         return any(line >= first and module.unit_at(line) == unit for line in lines)
 
+    def is_inside(self, module: Module, statement: ast.stmt) -> bool:
+        """Whether something that leads there stands in this statement."""
+        return any(
+            statement.lineno <= line <= syntax.end(statement)[0] for line in self._leading_lines(module)
+        )
+
     def may_be_in(self, path: Path) -> bool:
-        """Without parsing the file."""
         return self._has_own(path) or path in self._names_by_importer()
 
     @property
@@ -92,15 +96,16 @@ class Leads:
 
     def _has_own(self, path: Path) -> bool:
         if path not in self._has_token:
-            text = self._program.text(path)
-            self._has_token[path] = any(token in text for token in TOKENS[self._marks[0]])
+            text, mark = self._program.text(path), self._marks[0]
+            may_have = any(search.may_call(text, name) for name in CALLS[mark])
+            self._has_token[path] = may_have and bool(self._program.fact(path, _has_mark, mark))
         return self._has_token[path]
 
     def _names_by_importer(self) -> dict[Path, set[str]]:
         if self._imported_names is None:
             project = self._program.project
             found: dict[Path, set[str]] = {}
-            newest = [path for path in (*project.files(), *project.notebooks()) if self._has_own(path)]
+            newest = [path for path in project.sources() if self._has_own(path)]
             for _ in range(limits.LEAD_LEVELS):
                 taken = [pair for path in newest for pair in self._taken_from(path, found.get(path, set()))]
                 users = Counter(name for _, name in taken)
@@ -118,10 +123,9 @@ class Leads:
         for top, called in (
             self._leading_names(path, frozenset(names)) if program.imports.importers(path) else ()
         ):
-            call = re.compile(rf"{re.escape(called)}\((?<!\w{re.escape(called.lstrip('.'))}\()")
-            yield from (
-                (each, called) for each in program.users(path, top, top) if call.search(program.text(each))
-            )
+            users = program.users(path, top, top)
+            callers = (each for each in users if search.may_call(program.text(each), called.lstrip(".")))
+            yield from ((each, called) for each in callers if program.fact(each, _calls_by_name, called))
 
     def _leading_names(self, path: Path, names: frozenset[str]) -> list[tuple[str, str]]:
         """How each such function is imported and called. It is kept, so an edit elsewhere costs no parse."""
@@ -161,31 +165,27 @@ class Leads:
         return (passed - given).isdisjoint(syntax.stored_names(unit.function))
 
     def _calls(self, module: Module, names: set[str]) -> list[ast.stmt]:
-        found: list[ast.stmt] = []
-        for name in sorted(names):
-            if (applied := f".apply({name})") in module.code:  # which calls it for each layer
-                found += (around[-1].statement for _, around in module.words_ending(applied))
-            for match, around in module.matches(re.compile(re.escape(f"{name}("))):
-                statement = around[-1].statement
-                before = module.code[max(0, match.start() - 4) : match.start()]
-                is_whole = name[0] == "." or not (before[-1:].isalnum() or before.endswith(("_", "def ")))
-                if (
-                    is_whole
-                    and not isinstance(statement, ast.ClassDef)
-                    and self._may_call_the_project(module, statement, name.lstrip("."))
-                ):
-                    found.append(statement)
-        return found
+        uses = (use for name in sorted(names) for use in _uses_as_callee(module, name))
+        return [use.statement for use in uses if self._may_be_of_the_project(module, use)]
 
-    def _may_call_the_project(self, module: Module, statement: ast.stmt, name: str) -> bool:
-        """Whether the statement calls something by that name which is not imported from a library."""
-        calls = (node for node in syntax.calls_in(statement) if syntax.last_name(node) == name)
-        roots = {(syntax.dotted(call.func) or "").partition(".")[0] for call in calls}
-        if len(roots) != 1:
-            return bool(roots)
-        sources = module.sources_of(roots.pop(), module.unit_at(statement.lineno))
-        locate = self._program.imports.locate
-        return not sources or any(locate(module.path, *source) for source in sources)
+    def _may_be_of_the_project(self, module: Module, use: Use) -> bool:
+        root = (syntax.dotted(use.node) or "").partition(".")[0]
+        sources = module.sources_of(root, module.unit_at(use.statement.lineno))
+        return not sources or any(self._program.imports.locate(module.path, *source) for source in sources)
+
+
+def _uses_as_callee(module: Module, name: str) -> list[Use]:
+    """A leading dot asks for a method. `model.apply(name)` calls it for each layer."""
+    uses = (use for use in module.uses(name.lstrip(".")) if name[0] != "." or use.receiver)
+    return [use for use in uses if use.call or syntax.last_name(use.parent) == "apply"]
+
+
+def _calls_by_name(module: Module, name: str) -> bool:
+    return bool(_uses_as_callee(module, name))
+
+
+def _has_mark(module: Module, mark: Mark) -> bool:
+    return bool(module.outline.lines(mark))
 
 
 def _called_as(unit: Unit) -> str:

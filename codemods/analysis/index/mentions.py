@@ -3,62 +3,65 @@
 from __future__ import annotations
 
 import ast
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
 
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.program import Program
-from autograd_fix.analysis.index.source_files import Module, Unit
+from autograd_fix.analysis.index.source_files import Module, Unit, Use
 
 
-@dataclass(frozen=True)
-class Mention:
+class Mention(NamedTuple):
     unit: Unit
-    statement: ast.stmt
-    before: str
-    """The text just before the name."""
-    is_class_attribute: bool = False
+    use: Use
+
+    @property
+    def statement(self) -> ast.stmt:
+        return self.use.statement
 
     @property
     def is_out_of_reach(self) -> bool:
         """What is looked up by a string, or given another name in a class, may be called from anywhere."""
-        return self.is_class_attribute or self.before.endswith(('"', "'"))
+        return isinstance(self.use.node, ast.Constant) or (
+            self.unit.function is None and _is_in_class(self.use)
+        )
+
+    @property
+    def is_on_super(self) -> bool:
+        return isinstance(receiver := self.use.receiver, ast.Call) and syntax.last_name(receiver) == "super"
 
 
 class MentionIndex:
+    """A name with a leading dot is an attribute's. A result of None means that not all uses can be told."""
+
     def __init__(self, program: Program, nearest_only: bool) -> None:
         self._program, self._nearest_only = program, nearest_only
-        self._mentions: dict[tuple[Module, str, str], list[Mention] | None] = {}
+        self._mentions: dict[tuple[Module, str, str, bool], list[Mention] | None] = {}
 
     def search(
-        self, module: Module, imported_as: str, name: str, within: tuple[str, ...] = ()
+        self, module: Module, imported_as: str, name: str, as_base: bool = False
     ) -> list[Mention] | None:
-        """None if the name is used in too many files, or in places that cannot be told.
-
-        Of other files, only those are searched that match one of the patterns `within`, if there are any.
-        """
-        key = (module, imported_as, "".join((name, *within)))
+        """With `as_base`, only those other files are searched that subclass or rename it."""
+        key = (module, imported_as, name, as_base)
         if key not in self._mentions:
-            program = self._program
-            most = limits.OPTIONAL_CALLERS if self._nearest_only else limits.CALLERS + 1
-            paths = list(
-                islice(
-                    (
-                        path
-                        for path in program.users(module.path, imported_as, name)
-                        if not within or any(re.search(each, program.text(path)) for each in within)
-                    ),
-                    most,
-                )
-            )
-            if len(paths) > limits.CALLERS:
-                self._mentions[key] = None
+            program, word = self._program, name.lstrip(".")
+            paths: Iterable[Path] = program.users(module.path, imported_as, word)
+            if as_base:
+                paths = (path for path in paths if program.fact(path, _may_subclass, word) is not False)
+            if self._nearest_only:
+                others = self._parsed(islice(paths, limits.OPTIONAL_CALLERS))
             else:
-                others = list(filter(None, map(program.context, paths)))
-                found = [each for other in (module, *others) for each in _mentions(other, name, module)]
+                others = self._parsed(dict.fromkeys([*paths, *self._outside_the_imports(word)]))
+            self._mentions[key] = None
+            if others is not None:
+                found = [
+                    each
+                    for other in dict.fromkeys([module, *others])
+                    for each in _mentions(other, name, module)
+                ]
                 self._mentions[key] = found  # packages may rename it in a circle
                 renamed = [
                     self.search(other, alias, alias)
@@ -72,68 +75,85 @@ class MentionIndex:
                     self._mentions[key] = None
         return self._mentions[key]
 
-    def anywhere(self, module: Module, method: str) -> list[Mention] | None:
-        """The calls of `.method` in any file, whatever it imports. None if they are in too many."""
-        paths = sorted(self._program.files_with(f"{method}("))
-        if len(paths) > limits.CALLERS:
-            return None
-        others = filter(None, map(self._program.context, paths))
-        found = (each for other in others for each in _mentions(other, method, module))
-        return [each for each in found if not self._is_of_a_library(each, method.lstrip("."))]
+    def _outside_the_imports(self, word: str) -> Iterator[Path]:
+        """The files that can get a name with no import of ours: by `%run` or `exec`, or unreadably."""
+        for path in self._program.files_with(word):
+            if self._program.fact(path, _may_get_unimported, word) is not False:
+                yield path
 
-    def _is_of_a_library(self, mention: Mention, method: str) -> bool:
+    def _parsed(self, paths: Iterable[Path]) -> list[Module] | None:
+        chosen = list(islice(paths, limits.CALLERS + 1))
+        found = [] if len(chosen) > limits.CALLERS else list(filter(None, map(self._program.context, chosen)))
+        return found if len(found) == len(chosen) or self._nearest_only else None
+
+    def anywhere(self, module: Module, method: str) -> list[Mention] | None:
+        """The calls of `.method` in any file, whatever it imports."""
+        others = self._parsed(self._program.files_that_may_call(method.lstrip(".")))
+        if others is None:
+            return None
+        found = (each for other in others for each in _mentions(other, method, module))
+        return [each for each in found if each.use.call and not self._is_of_a_library(each)]
+
+    def _is_of_a_library(self, mention: Mention) -> bool:
         """As `F.normalize(x)`, which is no object's `normalize`."""
         module, locate = mention.unit.module, self._program.imports.locate
-        calls = (each for each in syntax.calls_in(mention.statement) if syntax.last_name(each) == method)
-        owners = [(syntax.dotted(each.func) or "").partition(".")[0] for each in calls]
-        sources = [module.sources_of(owner, mention.unit) for owner in owners]
-        return all(each and not any(locate(module.path, *source) for source in each) for each in sources)
+        sources = module.sources_of((syntax.dotted(mention.use.node) or "").partition(".")[0], mention.unit)
+        return bool(sources) and not any(locate(module.path, *source) for source in sources)
+
+
+def _may_subclass(module: Module, name: str) -> bool:
+    return name in module.aliases or any(isinstance(use.statement, ast.ClassDef) for use in module.uses(name))
+
+
+def _may_get_unimported(module: Module, name: str) -> bool:
+    is_free = name not in module.bindings and any(
+        isinstance(use.node, ast.Name) for use in module.calls(name)
+    )
+    return is_free and (module.document.kind == "notebook" or bool(module.calls("exec")))
 
 
 def _mentions(module: Module, name: str, source: Module) -> Iterator[Mention]:
+    word = name.lstrip(".")
     is_shadowed = module is not source and any(
-        isinstance(s, syntax.DEFINITIONS) for s in module.bindings.get(name, ())
+        isinstance(each, syntax.DEFINITIONS) for each in module.bindings.get(word, ())
     )
-    is_looked_up = name[0] != "." and module.looks_up_globals
-    aliases = module.aliases.get(name.lstrip("."), ())
-    spellings = (name.lstrip("."), *aliases)
-    for offset, around in module.words_ending(name, *aliases):
-        statement = around[-1].statement
-        before = module.code[max(0, offset - 12) : offset]
-        is_part_of_word = name[0] != "." and (
-            before[-1:].isalnum()
-            or before.endswith(("_", "`"))
-            or (
-                before.endswith(('"', "'")) and not (is_looked_up or _gets_attribute(module, statement, name))
-            )
-        )
-        if (
-            is_part_of_word
-            or (is_shadowed and not before.endswith("."))
-            or before.endswith(("def ", "class ", "-> "))
-        ):
-            continue
-        if before.endswith(('"', "'")) or not module.identifiers(statement).isdisjoint(spellings):
-            is_class_body = len(around) > 1 and isinstance(around[-2].statement, ast.ClassDef)
-            unit = module.unit_at(statement.lineno)
-            is_bare = not before.endswith((".", '"', "'")) and not isinstance(statement, syntax.DEFINITIONS)
-            if is_bare and _is_a_parameter(unit, spellings):
-                continue
-            if unit.function is not None or not is_class_body:
-                yield Mention(unit, statement, before)
-            elif isinstance(statement, ast.Assign) and before.endswith(("= ", "=", "ticmethod(")):
-                yield Mention(unit, statement, before, is_class_attribute=True)
+    for spelling in (word, *module.aliases.get(word, ())):
+        for use in module.uses(spelling):
+            unit = module.unit_at(use.statement.lineno)
+            if isinstance(use.node, ast.Constant):
+                is_meant = name[0] != "." and (_is_looked_up(use) or _looks_up_globals(module))
+            elif isinstance(use.node, ast.Name):
+                is_meant = name[0] != "." and not is_shadowed and not _is_a_parameter(unit, use)
+            else:
+                is_meant = True
+            if is_meant and not _is_an_annotation(use) and (unit.function or _counts_in_a_class(use)):
+                yield Mention(unit, use)
 
 
-def _is_a_parameter(unit: Unit, spellings: tuple[str, ...]) -> bool:
+def _is_in_class(use: Use) -> bool:
+    is_inside = len(use.around) > 1 and isinstance(use.around[-2].statement, ast.ClassDef)
+    return is_inside and not isinstance(use.statement, syntax.DEFINITIONS)
+
+
+def _counts_in_a_class(use: Use) -> bool:
+    """In a class's body, only giving it another name does."""
+    is_renamed = isinstance(use.parent, ast.Assign) or syntax.last_name(use.parent).endswith("method")
+    return not _is_in_class(use) or (is_renamed and not use.call)
+
+
+def _is_an_annotation(use: Use) -> bool:
+    return use.node in (getattr(use.parent, "annotation", None), getattr(use.parent, "returns", None))
+
+
+def _is_a_parameter(unit: Unit, use: Use) -> bool:
     """Then the name means what a caller passes, and that caller mentions the real thing."""
     given = {each.arg for each, _ in syntax.parameters(unit.function.args)} if unit.function else set()
-    return given.issuperset(spellings)
+    return syntax.spelling(use.node) in given and use.statement is not unit.function
 
 
-def _gets_attribute(module: Module, statement: ast.stmt, name: str) -> bool:
-    if "getattr(" not in module.text_of(statement):
-        return False  # a table of names can be long to walk
-    calls = syntax.calls_in(statement)
-    given = (each for call in calls if syntax.last_name(call) == "getattr" for each in call.args[1:2])
-    return any(isinstance(each, ast.Constant) and each.value == name for each in given)
+def _is_looked_up(use: Use) -> bool:
+    return isinstance(use.parent, ast.Call) and syntax.last_name(use.parent) == "getattr"
+
+
+def _looks_up_globals(module: Module) -> bool:
+    return bool(module.calls("globals"))

@@ -6,11 +6,11 @@ import ast
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from enum import Enum
 from typing import TYPE_CHECKING
 
 from autograd_fix import facts
 from autograd_fix.analysis.index import flags, hooks, syntax
-from autograd_fix.analysis.index.enums import Enum
 from autograd_fix.analysis.index.plain_locals import PlainLocals
 from autograd_fix.analysis.index.syntax import Located
 
@@ -38,21 +38,13 @@ _HOOKS = (
 )
 _COLLECTIVES = ("all_reduce", "all_gather", "broadcast", "reduce")
 _SOURCES_OF_GRADIENT = re.compile(r"Parameter|parameters|weight|bias|requires_grad")
-TOKENS = {
-    Mark.BACKWARD: (".backward(", "manual_backward(", "autograd.grad(", "autograd import grad"),
-    Mark.HOOK: _HOOKS,
-}
-TOKENS[Mark.GIVEN_LOSS] = TOKENS[Mark.BACKWARD]
-"""A file without any of these in its text has no such mark, and need not be parsed to show it."""
+CALLS = {Mark.BACKWARD: (*_BACKWARDS, "grad"), Mark.GIVEN_LOSS: _BACKWARDS, Mark.HOOK: _HOOKS}
+"""A file that calls none of these has no such mark."""
 
-# Walking every expression costs three times the parse, so only statements with such a token are walked.
-_TOKEN = re.compile(
-    r"=(?:(?<=[-+*/%&|^]=)|(?<=<<=|>>=)|(?<=\bout=)|(?<=\bout =))"
-    r"|\][ \t]*(?:,[^=\n]*)?=(?!=)"
-    r"|\((?:(?<=[a-z\d]_\()|(?<=backward\()|(?<=grad\()|(?<=step\()|(?<=hook\()|(?<=state_dict\())"
-    r"|\.(?:all_reduce|all_gather|broadcast|reduce)\w*\("
-    r"|True(?:(?<=[(,]True)|(?<=[, ] True))\s*[,)]"
-    r"|place(?=\w*\W?\]?\s*(?::[^=\n]*=|[:=,])\s*(?!False)\w|\))|PLACE\)"
+# Walking every expression costs three times the parse, so only statements with such a word are walked.
+_WORDS = re.compile(
+    r"_\b(?<=[a-z\d]_)|True|place|PLACE|backward|grad\b|step\b|hook\b|load_state_dict"
+    r"|reduce|all_gather|broadcast|out(?=[\s\\]*=)"
 )
 
 
@@ -61,7 +53,8 @@ class Outline:
         self._module = module
         self._plain: dict[Unit, PlainLocals] = {}
         self._marks: list[tuple[int, Mark]] = []
-        statements = {around[-1].statement: around for around in module.statements_matching(_TOKEN)}
+        statements = {around[-1].statement: around for around in module.statements_with(_WORDS)}
+        statements |= {each: module.around(each) for each in _assignments_in_place(module.tree.body)}
         for statement, around in statements.items():
             marks = list(self._marks_of(statement, around))
             if marks and not any(syntax.is_kernel(position.statement) for position in around):
@@ -128,10 +121,16 @@ class Outline:
         items = (each for each in syntax.targets(statement) if isinstance(each, ast.Subscript))
         return any(not plain.is_key(item.slice) and not plain.is_container(item.value) for item in items)
 
+    def _is_autograds(self, call: ast.Call) -> bool:
+        if isinstance(call.func, ast.Attribute):
+            return syntax.last_name(call.func.value) == "autograd"
+        sources = self._module.sources_of("grad", self._module.unit_at(call.lineno))
+        return any(name.endswith("autograd") for _, name in sources) or "grad" not in self._module.bindings
+
     def _of_call(self, call: ast.Call, statement: ast.stmt) -> Iterator[Mark]:
         name = syntax.last_name(call)
         owner = syntax.last_name(call.func.value) if isinstance(call.func, ast.Attribute) else None
-        if (name in _BACKWARDS and owner is not None) or (name == "grad" and owner in ("autograd", None)):
+        if (name in _BACKWARDS and owner is not None) or (name == "grad" and self._is_autograds(call)):
             yield Mark.BACKWARD
         elif name in _HOOKS:
             if "backward" in name or not hooks.only_looks(self._module, call):
@@ -144,6 +143,20 @@ class Outline:
             keyword.arg == "out" for keyword in call.keywords
         ):
             yield Mark.WRITE
+
+
+def _assignments_in_place(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """The augmented assignments and the assignments to items, at any depth."""
+    pending = list(body)
+    for statement in pending:
+        if type(statement) is ast.Assign:
+            if any(type(each) is ast.Subscript for each in syntax.targets(statement)):
+                yield statement
+        elif type(statement) is ast.AugAssign:
+            yield statement
+        else:
+            for block in syntax.blocks(statement):
+                pending += block
 
 
 def _writes_in_place(name: str) -> bool:
@@ -165,7 +178,7 @@ def _is_without_gradient(unit: Unit) -> bool:
         or not unit.classes[-1].bases
     ):
         return False
-    return _SOURCES_OF_GRADIENT.search(unit.text) is None
+    return not any(map(_SOURCES_OF_GRADIENT.search, unit.vocabulary.words))
 
 
 def _mentions_a_parameter(unit: Unit, backward: ast.stmt) -> bool:

@@ -6,48 +6,40 @@ import ast
 import re
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, repeat
-from operator import add
+from itertools import accumulate
+from typing import NamedTuple
 
 from autograd_fix import facts
-from autograd_fix.analysis.index import dormant, hints, syntax
+from autograd_fix.analysis.index import hints, search, syntax, vocabulary
 from autograd_fix.analysis.index.effects import Effects
 from autograd_fix.analysis.index.outline import Outline
 from autograd_fix.analysis.index.syntax import Located
+from autograd_fix.analysis.index.vocabulary import Vocabulary
 from autograd_fix.findings import Span
 from autograd_fix.source.document import Document
 
-_TORCH_WITHOUT_IMPORT = re.compile(r"(?<![\w.])(torch|nn|F)\.(\w+)")
+_TORCH_LIBRARIES = ("torch", "torchvision", "torchaudio")
 _ARRAY_LIBRARIES = ("numpy", "pandas", "cv2", "scipy")
-_TORCH_IMPORT = re.compile(r"torch(?:(?<=import torch)|(?<=from torch)|(?<=, torch))(?:vision|audio)?\b")
-_SWITCHED_ON = re.compile(r"\.inplace *= *True")
-_ALIAS = re.compile(r"as(?<=\sas)\s+(\w+)")
-_WORD_CHARACTER = re.compile(r"\w")
-_GLOBAL = re.compile(r"global ([\w, ]+)")
+_OF_NN = ("Module", "Sequential", "Parameter", "functional")
+
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-_NESTED_FUNCTION = re.compile(r"\b(?:def|lambda)\b")
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @dataclass(frozen=True)
 class Unit:
-    """An outermost function or method, or with no `function` the module's own statements."""
+    """An outermost function or method. With no `function` it is a class, or the module's own statements."""
 
     module: Module
     function: Definition | None = None
     classes: tuple[ast.ClassDef, ...] = ()
 
-    @cached_property
-    def text(self) -> str:
-        if self.function is None and self.classes:
-            return self.module.text_of(self.classes[-1])
-        if self.function is None:
-            body = (s for s in self.module.tree.body if not isinstance(s, syntax.DEFINITIONS))
-            return "\n".join(self.module.text_of(statement) for statement in body)
-        return self.module.text_of(self.function)
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.module.vocabulary(self.function or (*self.classes[-1:], self.module.tree)[0])
 
     @property
     def body(self) -> list[ast.stmt]:
@@ -71,36 +63,61 @@ class Members:
     fields: tuple[tuple[str, ast.expr | None], ...]
 
 
+class Use(NamedTuple):
+    """A variable, an attribute or a string with a given name."""
+
+    node: ast.expr
+    parent: ast.AST
+    around: list[syntax.Position]
+
+    @property
+    def statement(self) -> ast.stmt:
+        return self.around[-1].statement
+
+    @property
+    def call(self) -> ast.Call | None:
+        """The call of which it is the callee."""
+        return self.parent if isinstance(self.parent, ast.Call) and self.parent.func is self.node else None
+
+    @property
+    def receiver(self) -> ast.expr | None:
+        return self.node.value if isinstance(self.node, ast.Attribute) else None
+
+    @property
+    def is_on_self(self) -> bool:
+        return isinstance(self.receiver, ast.Name) and self.receiver.id == "self"
+
+
 class Module:
     def __init__(self, document: Document) -> None:
         self.tree = document.parse()
         self.document = document
         self.path = document.path
-        self.code = document.code
-        self.size = self.code.count("\n")
-        """How many lines its tree has in memory."""
-        self.is_compact = self.is_context = False
+        self.size = document.code.count("\n")
+        self.is_context = False
+        """Whether the check of another file has asked for it."""
         self.bindings: dict[str, list[ast.stmt]] = {}
         self.star_imports: list[ast.ImportFrom] = []
-        self._units: list[Unit] = []
+        self.units: list[Unit] = []
         self._top_level = Unit(self)
         self._members: dict[ast.ClassDef, Members] = {}
-        self._assigned: dict[ast.ClassDef, frozenset[str]] = {}
-        self._attributes: dict[ast.AST, set[str]] = {}
+        self._vocabularies: dict[ast.AST, Vocabulary] = {}
         self._effects: dict[ast.AST, Effects] = {}
         self._names: dict[ast.AST, set[str]] = {}
-        self._identifiers: dict[ast.stmt, set[str]] = {}
-        self._set_to_true: dict[str, bool] = {}
+        self._units_by_word: dict[str, list[Unit]] = {}
+        self._assigned: dict[ast.AST, set[str]] = {}
+        self._spelt: dict[ast.stmt, dict[object, list[tuple[ast.AST, ast.expr]]]] = {}
+        self._uses: dict[str, list[Use]] = {}
         self._imports: dict[ast.AST, dict[str, list[tuple[int, str]]]] = {}
         for statement in syntax.own_statements(self.tree.body):
             self._note(statement)
-        self._starts = [unit.line for unit in self._units]
+        self._starts = [unit.line for unit in self.units]
 
     def _note(self, statement: ast.stmt) -> None:
         names: list[str] = []
         if isinstance(statement, syntax.DEFINITIONS):
             names = [statement.name]
-            self._units += self._units_in(statement, ())
+            self.units += self._units_in(statement, ())
         elif isinstance(statement, ast.ImportFrom) and statement.names[0].name == "*":
             self.star_imports.append(statement)
         elif isinstance(statement, (ast.Import, ast.ImportFrom)):
@@ -119,32 +136,173 @@ class Module:
             for inner in syntax.own_statements(statement.body):
                 yield from self._units_in(inner, (*classes, statement))
 
-    def compact(self) -> None:
-        """Let go of its functions' bodies, and of all that refers to them."""
-        self.size, self.is_compact = self.code.count("\n"), True
-        for function in (unit.function for unit in self._units if isinstance(unit.function, ast.FunctionDef)):
-            self.size -= _weight_of_body(function)
-            dormant.put_to_sleep(function, self._wake)
-        for cache in (
-            self._members,
-            self._assigned,
-            self._attributes,
-            self._effects,
-            self._names,
-            self._identifiers,
-            self._imports,
-        ):
-            cache.clear()
-
-    def _wake(self, function: ast.FunctionDef) -> list[ast.stmt]:
-        self.size, self.is_compact = self.size + _weight_of_body(function), False
-        return dormant.parse_body(function, self.lines)
+    # Places
 
     def unit_at(self, line: int) -> Unit:
         index = bisect_right(self._starts, line)
-        if index and (function := self._units[index - 1].function) and line <= (function.end_lineno or 0):
-            return self._units[index - 1]
+        if index and (function := self.units[index - 1].function) and line <= (function.end_lineno or 0):
+            return self.units[index - 1]
         return self._top_level
+
+    def around(self, node: Located) -> list[syntax.Position]:
+        return syntax.positions(self.tree.body, syntax.start(node))
+
+    @cached_property
+    def outermost(self) -> frozenset[ast.stmt]:
+        """The statements that are under no condition."""
+        return frozenset(self.tree.body)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        code = self.document.code
+        return self.document.lines if self.document.text is code else code.split("\n")
+
+    @property
+    def text_lines(self) -> list[str]:
+        """As `lines`, with nothing masked."""
+        return self.document.lines
+
+    def span(self, node: Located) -> Span:
+        end_line, end_offset = syntax.end(node)
+        return Span(
+            node.lineno, self._column(*syntax.start(node)), end_line, self._column(end_line, end_offset)
+        )
+
+    def _column(self, line: int, byte_offset: int) -> int:
+        text = self.lines[line - 1]
+        if not text.isascii():
+            byte_offset = len(text.encode(errors="replace")[:byte_offset].decode(errors="replace"))
+        return byte_offset + 1
+
+    # Names
+
+    def statements_with(self, word: str | re.Pattern[str]) -> list[list[syntax.Position]]:
+        """The statements whose text has the word, each with those around it. Only these need be walked."""
+        code = self.document.code
+        starts = (
+            search.offsets(code, word) if isinstance(word, str) else map(re.Match.start, word.finditer(code))
+        )
+        found: dict[ast.stmt, list[syntax.Position]] = {}
+        for offset in starts:
+            line = bisect_right(self._line_starts, offset)
+            column = len(code[self._line_starts[line - 1] : offset].encode(errors="replace"))
+            if around := syntax.positions(self.tree.body, (line, column)) or self._decorated_at(line):
+                found.setdefault(around[-1].statement, around)
+                if isinstance(around[-1].statement, syntax.DEFINITIONS) and (
+                    inner := self._decorated_at(line)
+                ):
+                    found.setdefault(inner[-1].statement, inner)
+        return list(found.values())
+
+    def _decorated_at(self, line: int) -> list[syntax.Position]:
+        """A definition's position starts below its decorators."""
+        found = self._decorators.get(line)
+        return [] if found is None else self.around(found)
+
+    @cached_property
+    def _decorators(self) -> dict[int, ast.stmt]:
+        classes = [cls for unit in self.units for cls in unit.classes]
+        tops = [each for each in syntax.own_statements(self.tree.body) if isinstance(each, ast.ClassDef)]
+        definitions = [*classes, *tops, *filter(None, (unit.function for unit in self.units))]
+        return {
+            line: each
+            for each in definitions
+            for line in range(
+                each.decorator_list[0].lineno if each.decorator_list else each.lineno, each.lineno
+            )
+        }
+
+    @cached_property
+    def _line_starts(self) -> Sequence[int]:
+        return array("I", accumulate((len(line) + 1 for line in self.lines), initial=0))
+
+    def uses(self, name: str) -> list[Use]:
+        if name not in self._uses:
+            self._uses[name] = [
+                Use(node, parent, around)
+                for around in self.statements_with(name)
+                for parent, node in self._spellings(around[-1].statement).get(name, ())
+            ]
+        return self._uses[name]
+
+    def _spellings(self, statement: ast.stmt) -> dict[object, list[tuple[ast.AST, ast.expr]]]:
+        if statement not in self._spelt:
+            found = self._spelt[statement] = {}
+            for parent, node in syntax.with_parents(statement):
+                if isinstance(node, ast.expr) and isinstance(spelling := syntax.spelling(node), str):
+                    found.setdefault(spelling, []).append((parent, node))
+        return self._spelt[statement]
+
+    def calls(self, name: str) -> list[Use]:
+        return [use for use in self.uses(name) if use.call]
+
+    def vocabulary(self, node: ast.AST) -> Vocabulary:
+        """For the module's tree, that of the statements outside its functions and classes."""
+        if node not in self._vocabularies:
+            if isinstance(node, ast.ClassDef):
+                found = vocabulary.joined(map(self.vocabulary, [*node.bases, *node.body]))
+            elif isinstance(node, ast.Module):
+                found = vocabulary.of_nodes(s for s in node.body if not isinstance(s, syntax.DEFINITIONS))
+            elif isinstance(node, Definition) and node.args.args and self.unit_at(node.lineno).classes:
+                found = vocabulary.of_nodes([node], node.args.args[0].arg)
+            else:
+                found = vocabulary.of_nodes([node])
+            self._vocabularies[node] = found
+        return self._vocabularies[node]
+
+    def names_in(self, node: ast.AST) -> set[str]:
+        if node not in self._names:
+            self._names[node] = syntax.loaded_names(node)
+        return self._names[node]
+
+    def assigned_in(self, node: ast.AST) -> set[str]:
+        """The variables and attributes that it assigns, as dotted names."""
+        if node not in self._assigned:
+            stored = (each for each in syntax.walk(node) if isinstance(getattr(each, "ctx", None), ast.Store))
+            names = {syntax.dotted(each) for each in stored if isinstance(each, ast.expr)}
+            self._assigned[node] = {
+                *filter(None, names),
+                *(f"self.{name}" for name in self.vocabulary(node).assigned),
+            }
+        return self._assigned[node]
+
+    def sets_to_true(self, name: str) -> bool:
+        """Whether a statement assigns `True` to a variable or an attribute of this name."""
+        return any(
+            isinstance(use.parent, (ast.Assign, ast.AnnAssign)) and syntax.is_true(use.parent.value)
+            for use in self.uses(name)
+        )
+
+    @cached_property
+    def rebound_globals(self) -> frozenset[str]:
+        statements = (around[-1].statement for around in self.statements_with("global"))
+        return frozenset(name for each in statements if isinstance(each, ast.Global) for name in each.names)
+
+    # Imports
+
+    @cached_property
+    def import_statements(self) -> list[ast.Import | ast.ImportFrom]:
+        statements = (around[-1].statement for around in self.statements_with("import"))
+        return [each for each in statements if isinstance(each, (ast.Import, ast.ImportFrom))]
+
+    @cached_property
+    def libraries(self) -> set[str]:
+        """The first name of each absolute import."""
+        found: set[str] = set()
+        for statement in self.import_statements:
+            if isinstance(statement, ast.Import):
+                found.update(alias.name.partition(".")[0] for alias in statement.names)
+            elif not statement.level:
+                found.add((statement.module or "").partition(".")[0])
+        return found
+
+    @cached_property
+    def aliases(self) -> dict[str, list[str]]:
+        """For each name, those that an import's `as` gives it."""
+        found: dict[str, list[str]] = {}
+        for alias in (alias for each in self.import_statements for alias in each.names if alias.asname):
+            found.setdefault(alias.name.rpartition(".")[2], []).append(alias.asname or "")
+        return found
 
     def sources_of(self, name: str, unit: Unit) -> list[tuple[int, str]]:
         """The leading dots and the module of each import that binds the name for that unit."""
@@ -165,126 +323,35 @@ class Module:
                         found.setdefault(alias.asname or alias.name, []).append(source)
         return self._imports[scope]
 
-    def matches(self, pattern: re.Pattern[str]) -> Iterator[tuple[re.Match[str], list[syntax.Position]]]:
-        """Each match in code, with the statements around it. Docstrings and comment lines do not count."""
-        for match in pattern.finditer(self.code):
-            if around := self._around_offset(match.start()):
-                yield match, around
-
-    def statements_matching(self, pattern: re.Pattern[str]) -> Iterator[list[syntax.Position]]:
-        """As `matches`, skipping to the last line of each signature or simple statement that has one."""
-        offset = 0
-        while match := pattern.search(self.code, offset):
-            offset = match.end()
-            if around := self._around_offset(match.start()):
-                yield around
-                statement = around[-1].statement
-                if isinstance(statement, Definition) and statement.body[0].lineno > statement.lineno:
-                    offset = max(offset, self._line_starts[statement.body[0].lineno - 2])
-                elif not syntax.blocks(statement):
-                    offset = max(offset, self._line_starts[syntax.end(statement)[0] - 1])
-
-    def sets_to_true(self, name: str) -> bool:
-        """Whether a statement assigns `True` to a variable or an attribute of this name."""
-        if name not in self._set_to_true:
-            statements = (around[-1].statement for around in self.statements_matching(re.compile(name)))
-            self._set_to_true[name] = any(
-                syntax.is_true(each.value) and name in map(syntax.last_name, syntax.targets(each))
-                for each in statements
-                if isinstance(each, (ast.Assign, ast.AnnAssign))
-            )
-        return self._set_to_true[name]
-
-    def words_ending(self, *endings: str) -> Iterator[tuple[int, list[syntax.Position]]]:
-        """As `matches`, by offset. For a name that is sought once, a pattern costs far more than `find`."""
-        for offset in sorted({each for ending in endings for each in word_endings(self.code, ending)}):
-            if around := self._around_offset(offset):
-                yield offset, around
-
-    def _around_offset(self, offset: int) -> list[syntax.Position]:
-        line = bisect_right(self._line_starts, offset)
-        before = self.code[self._line_starts[line - 1] : offset]
-        if before.lstrip().startswith("#"):
-            return []
-        around = syntax.positions(self.tree.body, (line, len(before.encode(errors="replace"))))
-        return [] if around and _is_docstring(around[-1].statement) else around
-
-    @cached_property
-    def _line_starts(self) -> Sequence[int]:
-        return array("I", accumulate(map(add, map(len, self.code.split("\n")), repeat(1)), initial=0))
-
-    @cached_property
-    def outermost(self) -> frozenset[ast.stmt]:
-        """The statements that are under no condition."""
-        return frozenset(self.tree.body)
+    # What the file is
 
     @cached_property
     def outline(self) -> Outline:
         return Outline(self)
 
-    def around(self, node: Located) -> list[syntax.Position]:
-        return syntax.positions(self.tree.body, syntax.start(node))
-
-    @cached_property
-    def lines(self) -> list[str]:
-        return self.document.lines if self.document.text is self.code else self.code.split("\n")
-
-    @property
-    def text_lines(self) -> list[str]:
-        """As `lines`, with nothing masked."""
-        return self.document.lines
-
-    def text_of(self, node: Located) -> str:
-        """The whole lines that it stands on."""
-        return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
-
-    def span(self, node: Located) -> Span:
-        end_line, end_offset = syntax.end(node)
-        return Span(
-            node.lineno, self._column(*syntax.start(node)), end_line, self._column(end_line, end_offset)
-        )
-
-    def _column(self, line: int, byte_offset: int) -> int:
-        text = self.lines[line - 1]
-        if not text.isascii():
-            byte_offset = len(text.encode(errors="replace")[:byte_offset].decode(errors="replace"))
-        return byte_offset + 1
-
     @cached_property
     def uses_torch(self) -> bool:
-        if any(
-            isinstance(around[-1].statement, (ast.Import, ast.ImportFrom))
-            for _, around in self.matches(_TORCH_IMPORT)
-        ):
+        if not self.libraries.isdisjoint(_TORCH_LIBRARIES) or self.sources_of("torch", self._top_level):
             return True
-        if any(isinstance(statement, ast.ImportFrom) for statement in self.bindings.get("torch", ())):
-            return True
-        if not any(f"{name}." in self.code and name not in self.bindings for name in ("torch", "nn", "F")):
-            return False
-        found = self.matches(_TORCH_WITHOUT_IMPORT)
-        return any(
-            self._is_torchs(*match.groups()) and match[1] in self.names_in(around[-1].statement)
-            for match, around in found
-        )
+        return any(self._is_torchs(name) for name in ("torch", "nn", "F") if name not in self.bindings)
 
-    def _is_torchs(self, name: str, member: str) -> bool:
+    def _is_torchs(self, name: str) -> bool:
         """`F.relu` with no import in sight, and not some variable called `F`."""
-        if name in self.bindings or re.search(rf"{name}(?<![\w.]{name})(?:, \w+)* ?=[^=]", self.code):
+        variables = [use for use in self.uses(name) if isinstance(use.node, ast.Name)]
+        if any(isinstance(getattr(use.node, "ctx", None), ast.Store) for use in variables):
             return False
+        members = [use.parent.attr for use in variables if isinstance(use.parent, ast.Attribute)]
         if name == "nn":
-            return facts.layer(member) is not None or member in (
-                "Module",
-                "Sequential",
-                "Parameter",
-                "functional",
-            )
-        return name == "torch" or facts.op(f"torch.nn.functional.{member}") is not None
+            return any(facts.layer(member) or member in _OF_NN for member in members)
+        return any(name == "torch" or facts.op(f"torch.nn.functional.{member}") for member in members)
 
     @cached_property
     def uses_numpy(self) -> bool:
-        return any(
-            f"{word} {name}" in self.code for word in ("import", "from", ",") for name in _ARRAY_LIBRARIES
-        )
+        return not self.libraries.isdisjoint(_ARRAY_LIBRARIES)
+
+    @cached_property
+    def uses_cuda(self) -> bool:
+        return any(syntax.mentions(around[-1].statement, "cuda") for around in self.statements_with("cuda"))
 
     @cached_property
     def has_a_dataset(self) -> bool:
@@ -299,43 +366,33 @@ class Module:
     @cached_property
     def is_excerpt(self) -> bool:
         """Whether it may be a piece of a longer program, whose other names are out of sight."""
-        return self.document.kind == "fragment" or "import " not in self.code
+        return self.document.kind == "fragment" or not self.import_statements
 
     @cached_property
-    def switched_layers(self) -> frozenset[str]:
-        """The classes of layer whose `inplace` a loop over a model's modules turns on."""
-        found: set[str] = set()
-        for _, around in self.matches(_SWITCHED_ON):
-            statements = [position.statement for position in around]
-            if any(
+    def literal_flags(self) -> list[ast.expr]:
+        """The `True` of each `inplace=True`, in a file that uses torch."""
+        statements = (around[-1].statement for around in self.statements_with("inplace") if self.uses_torch)
+        keywords = (
+            each for statement in statements for call in syntax.calls_in(statement) for each in call.keywords
+        )
+        return [each.value for each in keywords if each.arg == "inplace" and syntax.is_true(each.value)]
+
+    @cached_property
+    def switched_layers(self) -> dict[str, ast.expr]:
+        """The layer classes whose `inplace` a loop over a model's modules turns on, each with the `True`."""
+        found: dict[str, ast.expr] = {}
+        for use in self.uses("inplace"):
+            statements = [position.statement for position in use.around]
+            is_sweep = any(
                 isinstance(each, ast.For) and syntax.last_name(each.iter).endswith("modules")
                 for each in statements
-            ):
-                tests = (
-                    node for each in statements if isinstance(each, ast.If) for node in ast.walk(each.test)
-                )
-                found.update(
-                    syntax.last_name(node) for node in tests if isinstance(node, (ast.Name, ast.Attribute))
-                )
-        return frozenset(name for name in found if facts.layer(name))
-
-    @cached_property
-    def aliases(self) -> dict[str, list[str]]:
-        """For each name, those that an `as` gives it."""
-        found: dict[str, list[str]] = {}
-        for match in _ALIAS.finditer(self.code):
-            before = self.code[max(0, match.start() - 200) : match.start()]
-            if name := re.match(r"\s*(\w+)", before[::-1]):
-                found.setdefault(name[1][::-1], []).append(match[1])
+            )
+            if is_sweep and isinstance(use.parent, ast.Assign) and syntax.is_true(use.parent.value):
+                tests = vocabulary.of_nodes(each.test for each in statements if isinstance(each, ast.If))
+                found |= dict.fromkeys(filter(facts.layer, sorted(tests.words)), use.parent.value)
         return found
 
-    @cached_property
-    def looks_up_globals(self) -> bool:
-        return "globals()[" in self.code
-
-    @cached_property
-    def rebound_globals(self) -> frozenset[str]:
-        return frozenset(name.strip() for names in _GLOBAL.findall(self.code) for name in names.split(","))
+    # Definitions
 
     def members(self, cls: ast.ClassDef) -> Members:
         if cls not in self._members:
@@ -354,27 +411,24 @@ class Module:
             self._members[cls] = Members(definitions, tuple(fields))
         return self._members[cls]
 
-    def assigned_later(self, cls: ast.ClassDef) -> frozenset[str]:
-        """The attributes that methods other than `__init__` seem to assign."""
-        if cls not in self._assigned:
-            methods = [s for s in cls.body if isinstance(s, Definition) and s.name != "__init__"]
-            text = "\n".join(self.text_of(method) for method in methods)
-            found = re.findall(r"self\.(?:(\w+)\b(?=[\w., ]*(?::[^=\n]+)?[-+*/]?=[^=])|\w+\(.(\w+))", text)
-            self._assigned[cls] = frozenset(name for pair in found for name in pair)
-        return self._assigned[cls]
+    def assigns_later(self, cls: ast.ClassDef, name: str) -> bool:
+        """Whether a method other than `__init__` may assign this attribute."""
+        return any(
+            name in self.vocabulary(unit.function).assigned
+            for unit in self.units_with(name)
+            if unit.function and cls in unit.classes and unit.function.name != "__init__"
+        )
+
+    def units_with(self, word: str) -> Iterable[Unit]:
+        """Those whose text has the word."""
+        if word not in self._units_by_word:
+            offsets = search.offsets(self.document.code, word)
+            lines = (bisect_right(self._line_starts, offset) for offset in offsets)
+            self._units_by_word[word] = list(dict.fromkeys(map(self.unit_at, lines)))
+        return self._units_by_word[word]
 
     def own_attributes(self, method: Located) -> set[str]:
-        """The `x` of each `self.x`. With them "" if `self` is used whole, and "super" if that is how."""
-        if method not in self._attributes:
-            own = method.args.args[0].arg if isinstance(method, Definition) and method.args.args else "self"
-            text = self.text_of(method)
-            uses = re.findall(rf"{own}\b(?<!\w{own})(?:\.(\w+))?", text)  # a literal start is found fast
-            names = self._attributes[method] = set(uses[1:] if uses[:1] == [""] else uses)  # the parameter
-            if "super(" in text:
-                names |= {"", "super"}
-            if names & {"children", "modules", "named_children", "named_modules", "_modules"}:
-                names.add("")
-        return self._attributes[method]
+        return self.vocabulary(method).own
 
     def effects(self, function: FunctionNode) -> Effects:
         if function not in self._effects:
@@ -382,40 +436,8 @@ class Module:
         return self._effects[function]
 
     def methods_named(self, name: str) -> Iterator[Unit]:
-        return (unit for unit in self._units if unit.classes and unit.function and unit.function.name == name)
+        return (unit for unit in self.units if unit.classes and unit.function and unit.function.name == name)
 
     def may_wrap(self, decorator: Located) -> bool:
         """Whether a decorator defines a function that it could return in the place of the one given."""
-        return _NESTED_FUNCTION.search(self.text_of(decorator).partition("\n")[2]) is not None
-
-    def identifiers(self, statement: ast.stmt) -> set[str]:
-        """The names and attributes that it uses. A word in a comment, a string or an import is no use."""
-        if statement not in self._identifiers:
-            nodes = syntax.walk(*syntax.heads(statement))
-            named = (node for node in nodes if isinstance(node, (ast.Name, ast.Attribute)))
-            self._identifiers[statement] = set(map(syntax.last_name, named))
-        return self._identifiers[statement]
-
-    def names_in(self, node: ast.AST) -> set[str]:
-        if node not in self._names:
-            self._names[node] = syntax.loaded_names(node)
-        return self._names[node]
-
-
-def word_endings(code: str, ending: str) -> Iterator[int]:
-    """The offsets at which that text stands, with no letter, digit or underscore after it."""
-    offset = code.find(ending)
-    while offset >= 0:
-        end = offset + len(ending)
-        if not _WORD_CHARACTER.match(code, end):
-            yield offset
-        offset = code.find(ending, offset + 1)
-
-
-def _weight_of_body(function: ast.FunctionDef) -> int:
-    """Its text and its signature stay, which take about a fifth of the memory."""
-    return (syntax.end(function)[0] - function.lineno) * 4 // 5
-
-
-def _is_docstring(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+        return any(isinstance(node, FunctionNode) for node in syntax.walk(decorator)[1:])

@@ -25,6 +25,13 @@ _PURE = ("len", "size", "dim", "arange", "slice")
 _LEAVES = frozenset({ast.Name, ast.Constant})
 _START, _END = attrgetter("lineno", "col_offset"), attrgetter("end_lineno", "end_col_offset")
 METADATA = ("shape", "size", "dtype", "device", "ndim", "dim")
+OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
+    ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and", ast.BitOr: "or",
+    ast.BitXor: "xor", ast.LShift: "lshift", ast.RShift: "rshift", ast.USub: "neg", ast.UAdd: "pos",
+    ast.Invert: "invert", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq",
+    ast.NotEq: "ne",
+}  # fmt: skip
 _SWITCH = re.compile("in_?place", re.IGNORECASE)
 
 
@@ -58,7 +65,7 @@ def blocks(statement: ast.stmt) -> list[list[ast.stmt]]:
 def heads(statement: ast.stmt) -> list[ast.AST]:
     """Its own parts, without the statements that it holds."""
     children = ast.iter_child_nodes(statement)
-    return [node for node in children if not isinstance(node, (ast.stmt, ast.ExceptHandler))]
+    return [node for node in children if not isinstance(node, (ast.stmt, ast.ExceptHandler, ast.match_case))]
 
 
 def walk(*roots: ast.AST) -> list[ast.AST]:
@@ -72,6 +79,22 @@ def walk(*roots: ast.AST) -> list[ast.AST]:
             elif field != "ctx" and isinstance(child, ast.AST):
                 found.append(child)
     return found
+
+
+def with_parents(statement: ast.stmt) -> list[tuple[ast.AST, ast.AST]]:
+    """Each node of the statement itself, and not of the blocks under it, after its parent."""
+    found: list[tuple[ast.AST, ast.AST]] = [(statement, head) for head in heads(statement)]
+    for _, node in found:
+        if type(node) not in _LEAVES:
+            found += [(node, child) for child in ast.iter_child_nodes(node)]
+    return found
+
+
+def spelling(node: ast.AST) -> object:
+    """The name of a variable or an attribute, or the value of a constant."""
+    if type(node) is ast.Name:
+        return node.id
+    return node.attr if type(node) is ast.Attribute else node.value if type(node) is ast.Constant else None
 
 
 def own_statements(body: list[ast.stmt]) -> list[ast.stmt]:
@@ -126,7 +149,7 @@ def dotted(node: ast.expr) -> str | None:
     return None
 
 
-def last_name(node: ast.expr) -> str:
+def last_name(node: ast.AST) -> str:
     """`c` of `a.b.c` or of `a.b.c(...)`."""
     if type(node) is ast.Call:
         node = node.func
@@ -245,9 +268,29 @@ def targets(statement: ast.Assign | ast.AugAssign | ast.AnnAssign) -> Iterator[a
             yield target
 
 
+def looks_like_mask(node: ast.expr) -> bool:
+    if isinstance(node, ast.UnaryOp):
+        return isinstance(node.op, ast.Invert)
+    if isinstance(node, ast.BinOp) and isinstance(node.op, (ast.BitAnd, ast.BitOr)):
+        return looks_like_mask(node.left) or looks_like_mask(node.right)
+    if isinstance(node, (ast.Name, ast.Attribute)):
+        return last_name(node).lower().rstrip("s").endswith("mask")
+    return isinstance(node, ast.Compare)
+
+
+def sets_grad(code: ast.AST, before: bool) -> bool:
+    """Whether gradients are recorded inside a `with` block or a decorated function."""
+    items: list[ast.withitem] = getattr(code, "items", [])
+    managers: list[ast.expr] = [item.context_expr for item in items] or getattr(code, "decorator_list", [])
+    for manager in managers:
+        is_off = any(spelling(each) is False for each in getattr(manager, "args", ()))
+        if last_name(manager) in ("no_grad", "inference_mode"):
+            before = is_off
+        elif last_name(manager) in ("enable_grad", "set_grad_enabled"):
+            before = not is_off
+    return before
+
+
 def turns_grad_off(statement: ast.AST) -> bool:
     """A `with` block or a function under `no_grad` or `inference_mode`."""
-    managers = (
-        [last_name(item.context_expr) for item in statement.items] if isinstance(statement, ast.With) else []
-    )
-    return any(name in ("no_grad", "inference_mode") for name in (*managers, *decorators(statement)))
+    return not sets_grad(statement, True)

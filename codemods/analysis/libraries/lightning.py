@@ -38,9 +38,10 @@ def _optimizers(m: Machine, module: Instance, arguments: Arguments, at: Located)
     return found[0] if len(found) == 1 else m.sequence(found) if found else m.fresh(origin=Origin.STATE)
 
 
-@torch_module.method("toggle_optimizer")
+@torch_module.method("toggle_optimizer", "toggled_optimizer")
 def _toggle(m: Machine, module: Instance, arguments: Arguments, at: Located) -> Value:
-    """It freezes what only the other optimizers own."""
+    """It freezes what only the other optimizers own. As a `with` block it is taken to last until the next."""
+    _untoggle(m, module, arguments, at)
     own = {data for _, data in tensors_inside(m, arguments.values[:1])}
     others = [
         data for _, data in tensors_inside(m, _configured(m, module, at)) if data.grad and data not in own

@@ -31,8 +31,6 @@ from autograd_fix.analysis.state.values import (
     options,
 )
 
-_FUNCTIONS_OF_TORCH = ("torch", "torch.nn.functional")
-"""What a setting picks from these by name is presumably an activation."""
 _CONTAINER_TYPES = ("list", "tuple", "set", "dict")
 
 
@@ -72,16 +70,12 @@ def _get_attribute(m: Machine, arguments: Arguments, at: Located) -> Value:
         return Scalar() if is_plain and isinstance(found, Data) and found.kind is Kind.UNKNOWN else found
     if isinstance(owner, Instance):
         classes.build(m, owner)
-        if owner.uses is not None:
-            owner.uses.note_read_of_any()
         pattern = computed_names.pattern_of(arguments.get(1))
         fitting = [*_watched_methods(m, owner, pattern, at), *_candidates(m, owner, pattern)]
         return any_item(m, m.sequence(fitting), at)
     if isinstance(owner, Data):
         return m.attribute(owner, "#", at)
-    unknown = m.lost()
-    unknown.base.is_activation = isinstance(owner, External) and owner.name in _FUNCTIONS_OF_TORCH
-    return unknown
+    return m.lost()
 
 
 def _watched_methods(m: Machine, owner: Instance, pattern: str, at: Located) -> list[Value]:

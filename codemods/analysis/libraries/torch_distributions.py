@@ -13,6 +13,8 @@ from autograd_fix.analysis.state.tensors import Data
 from autograd_fix.analysis.state.values import NONE, Arguments, Const, Instance, Method, Table, Value
 
 _METHODS = ("log_prob", "sample", "rsample", "entropy", "cdf", "icdf")
+_NORMALISED_BY = {"logits": "torch.logsumexp", "probs": "torch.nn.functional.normalize"}
+"""Ops that save as the constructor of a categorical distribution does: they keep their input."""
 _KEPT_AS_GIVEN = ("loc", "scale", "rate")
 
 
@@ -29,7 +31,15 @@ class Distribution(registry.Native):
     def initialise(self, m: Machine, instance: Instance, arguments: Arguments, at: Located) -> None:
         found = _facts(instance)
         names = [*(found.init_params if found else ()), *map(str, range(len(arguments.values)))]
-        instance.children = m.table(dict(zip(names, arguments.values, strict=False)) | arguments.keywords)
+        given = dict(zip(names, arguments.values, strict=False)) | arguments.keywords
+        for name, op_name in _NORMALISED_BY.items() if "Categorical" in str(instance.native) else ():
+            if name in given and m.tensors(given[name]) and (op := facts.op(op_name)):
+                node = arguments.nodes.get(name) or arguments.nodes.get(
+                    names.index(name) if name in names else -1
+                )
+                operands = Arguments([given[name], Const(-1)], nodes={0: node} if node else {})
+                given[name] = op_calls.apply(m, str(instance.native), op, operands, at)
+        instance.children = m.table(given)
         instance.adopt(instance.children)
 
     def attribute(self, m: Machine, instance: Instance, name: str, at: Located) -> Value | None:

@@ -11,7 +11,7 @@ from autograd_fix.analysis.python import registry, unresolved
 from autograd_fix.analysis.state import graph, views
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import escape
-from autograd_fix.analysis.state.tensors import MAYBE_DOUBLE, Data, Grad, Kind, Origin
+from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
 from autograd_fix.analysis.state.values import (
     NONE,
     Arguments,
@@ -49,6 +49,8 @@ def _torch(m: Machine, name: str, arguments: Arguments, at: Located) -> Value:
         for model in options(first or NONE):
             if isinstance(model, Instance) and last == "convert_sync_batchnorm":
                 model.is_synced = True
+            elif isinstance(model, Instance) and last.endswith("_norm"):
+                model.has_computed_weight = True
         return first or Partial(External("torch.compile"), Arguments())
     native = registry.native_name(name)
     if native != name:
@@ -56,6 +58,7 @@ def _torch(m: Machine, name: str, arguments: Arguments, at: Located) -> Value:
     if last.endswith("Tensor") and last[:1].isupper():
         data = m.fresh(Kind.TENSOR, Grad.NO)
         data.dtype, data.base.fresh = dtype_of(External(name)), True
+        data.precision.is_single = last in ("Tensor", "FloatTensor")
         escape(
             m,
             [value for value in arguments.values if isinstance(value, Data) and value.kind is Kind.TENSOR],
@@ -108,10 +111,9 @@ def _wrap(m: Machine, kind: str, arguments: Arguments, at: Located) -> Value:
         if not isinstance(value, Data):
             return m.fresh(Kind.TENSOR)
         data = views.detached(views.loose(m, value, Kind.TENSOR))
-        data.has_factory_dtype = False
         if kind != "Variable" and not is_integral(data.dtype):
             # A model is cast as a whole, or not at all.
-            data.dtype = MAYBE_DOUBLE if data.dtype in ("float64", MAYBE_DOUBLE) else None
+            data.dtype = data.dtype if data.dtype == "float64" else None
         data.is_view, data.untracked, data.base.history = False, False, ()
         if kind != "Variable":
             data.storage.origin = Origin.STATE

@@ -53,7 +53,9 @@ class Layer(torch_module.Module):
             setting = Const(False) if arguments.more_keywords is None else Scalar()
         if (instance.native or "")[3:] in m.frame.module.switched_layers and not constant(setting):
             is_in_that_model = m.paths.pick("switched on", 2, Unknown.SETTING)
-            setting = m.join(zip(is_in_that_model, (Const(True), setting), strict=True))
+            flag = m.flag(m.frame.module.switched_layers[(instance.native or "")[3:]])
+            setting = m.join(zip(is_in_that_model, (flag, setting), strict=True))
+            instance.watched |= flag.watched
         setting = op_calls.as_flag(m, setting, arguments.nodes.get(position), at)
         instance.put("inplace", setting)
         if isinstance(at, ast.expr) and any(type(each) is Const and each.value for each in options(setting)):
@@ -64,6 +66,8 @@ class Layer(torch_module.Module):
         kind, inherited = torch_parameters.layer_type(instance), super().attribute(m, instance, name, at)
         if kind is None or inherited is not None:
             return inherited
+        if name == "weight" and instance.has_computed_weight:
+            return m.fresh(Kind.TENSOR, Grad.MAYBE, Origin.STATE)
         if (_WEIGHT.match(name) or name == "bias") and (weight := torch_parameters.weights(m, instance, at)):
             return graph.parameter(m, at, weight.grad) if name == "bias" else weight
         if name in _STATISTICS:

@@ -20,13 +20,13 @@ from autograd_fix.analysis.python import (
     registry,
     unresolved,
 )
-from autograd_fix.analysis.python.iteration import iterations, pairs
+from autograd_fix.analysis.python.iteration import any_item, iterations, pairs
 from autograd_fix.analysis.python.names import as_setting
 from autograd_fix.analysis.state import graph, views
 from autograd_fix.analysis.state.frames import Spot
 from autograd_fix.analysis.state.guards import Unknown
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.references import make_state
+from autograd_fix.analysis.state.references import make_state, note_passage
 from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin, Restriction
 from autograd_fix.analysis.state.values import (
     NONE,
@@ -105,7 +105,13 @@ class Module(registry.Native):
 
     def call(self, m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
         inputs = m.sequence(arguments.values, "tuple") if instance.hooks else NONE
-        _run_hooks(m, instance, _PRE_HOOK, [instance, inputs], at)
+        if (given := _run_hooks(m, instance, _PRE_HOOK, [instance, inputs], at)) is not inputs:
+            first = m.each(given, lambda each: any_item(m, each, at) if isinstance(each, Items) else each)
+            is_whole = isinstance(given, Items) and given.exact
+            values = (
+                [value for _, value in given.entries] if isinstance(given, Items) and is_whole else [first]
+            )
+            arguments = Arguments([*values, *arguments.values[len(values) :]], arguments.keywords)
         if isinstance(replaced := instance.attributes.get("forward"), (Function, Partial)):
             result = m.call(replaced, arguments, at)
         elif own := lineage.method(m, instance.cls, "forward"):
@@ -113,6 +119,7 @@ class Module(registry.Native):
         else:
             result = self.forward(m, instance, arguments, at)
         result = _run_hooks(m, instance, _HOOK, [instance, inputs, result], at)
+        note_passage(m, [result, *arguments.values], is_layer=True)
         return _watched_by_backward_hooks(m, instance, result)
 
     def call_as_framework(
@@ -217,9 +224,7 @@ def _get_submodule(m: Machine, instance: Instance, arguments: Arguments, at: Loc
 def _apply(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
     function = arguments.get(0, "fn")
     is_plain = (
-        isinstance(function, Function)
-        and not m.tape.backwards
-        and effects.only_sets_weights(function.module, function.node)
+        isinstance(function, Function) and not m.tape.backwards and effects.only_sets_weights(function.node)
     )
     freezes = isinstance(function, Function) and function.effects.sets_requires_grad
     if function is not None and (freezes or (m.plan.follows_models and not is_plain)):
@@ -259,7 +264,7 @@ def _register_buffer(m: Machine, instance: Instance, arguments: Arguments, at: L
     key, value = _named(m, arguments)
     make_state(m, [value])
     for _, data in m.tensors(value):
-        data.base.is_buffer, data.has_factory_dtype = True, False
+        data.base.is_buffer = True
         data.dtype = None if data.dtype == "float32" else data.dtype  # a model is cast as a whole
     instance.buffers += (key,)
     instance.put(key, m.overlay(instance.attributes.get(key), value, instance.born))
@@ -306,7 +311,7 @@ def _state_dict(m: Machine, instance: Instance, arguments: Arguments, at: Locate
 @method("zero_grad")
 def _zero_grad(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:
     for data in torch_parameters.parameters(m, instance, at):
-        data.base.has_grad = False
+        data.base.has_grad &= constant(arguments.get(0, "set_to_none")) is False
     return instance
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from autograd_fix.analysis.autograd import steps
+from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.libraries import torch_parameters
 from autograd_fix.analysis.python import operators, registry, unresolved
@@ -35,6 +36,7 @@ class Optimizer(registry.Native):
     def initialise(self, m: Machine, instance: Instance, arguments: Arguments, at: Located) -> None:
         instance.children = m.sequence([arguments.get(0, "params") or m.fresh()])
         instance.adopt(instance.children)
+        instance.repeats_closure = syntax.last_name(at) == "LBFGS"
         escape(m, [instance], at)
 
     def attribute(self, m: Machine, instance: Instance, name: str, at: Located) -> Value | None:
@@ -56,6 +58,8 @@ class Optimizer(registry.Native):
         closure = arguments.get(0, "closure")
         result = m.call(closure, Arguments(), at) if isinstance(closure, Function) else NONE
         steps.update(m, [data for data in owned if data.base.has_grad], "step", at)
+        if isinstance(closure, Function) and instance.repeats_closure:
+            m.call(closure, Arguments(), at)
         unseen = [
             data for data in owned if data.base.leaf is None and data.kind is not Kind.TENSOR and data.level
         ]
@@ -117,7 +121,7 @@ def _step(m: Machine, receiver: Value, arguments: Arguments, at: Located) -> Val
     if is_given_a_loss or not unresolved.is_dropped(m, at):
         return None
     objects = [data for value in (receiver, *arguments.values[:1]) for _, data in m.tensors(value)]
-    steps.note(m, at, objects, is_resolved=False, receivers=objects)
+    steps.note(m, at, objects, is_resolved=False)
     read_all(m, arguments.everything(), at)
     return NONE
 
@@ -125,7 +129,6 @@ def _step(m: Machine, receiver: Value, arguments: Arguments, at: Located) -> Val
 @registry.method("zero_grad")
 def _zero_grad(m: Machine, receiver: Value, arguments: Arguments, at: Located) -> Value:
     for _, data in m.tensors(receiver):
-        data.base.clears_gradients = True
         if data.weights is not None:
             data.weights.base.has_grad = False
     return NONE
@@ -134,4 +137,9 @@ def _zero_grad(m: Machine, receiver: Value, arguments: Arguments, at: Located) -
 @registry.method("scale")
 def _scale(m: Machine, receiver: Value, arguments: Arguments, at: Located) -> Value | None:
     is_loss = m.plan.trains and len(arguments.values) == 1 and m.tensors(arguments.values[0])
-    return operators.on_tensors(m, "mul", Arguments([arguments.values[0], Scalar()]), at) if is_loss else None
+    if not is_loss:
+        return None
+    scaled = operators.on_tensors(m, "mul", Arguments([arguments.values[0], Scalar()]), at)
+    for _, data in m.tensors(scaled):  # a scaler that is off returns the loss itself
+        data.storage.maybe_inputs = tuple(loss.storage for _, loss in m.tensors(arguments.values[0]))
+    return scaled

@@ -128,9 +128,7 @@ def _named_parameters(m: Machine, model: Value, arguments: Arguments, at: Locate
 @registry.method("load_state_dict")
 def _load_state(m: Machine, model: Value, arguments: Arguments, at: Located) -> Value:
     for _, data in m.tensors(model):
-        if data.weights is None and constant(arguments.get(2, "assign")) is not True:
-            steps.note_reload(m, data, at)
-        else:
+        if data.weights is not None:
             load_state(m, data, arguments, at)
     return NONE
 

@@ -134,8 +134,6 @@ def set_attribute(m: Machine, owner: Value, node: ast.Attribute, value: Value) -
             if option.cls is not None and classes.intercepts(m, option.cls, node.attr):
                 escape(m, [value], node)
             registry.behaviour(option.native).note_attribute(m, option, node.attr, value)
-            if option.uses is not None:
-                option.uses.note_store(node.attr, m.path)
             option.put(node.attr, m.overlay(option.attributes.get(node.attr), value, option.born))
         elif isinstance(option, Data):
             objects.set_attribute(m, option, node.attr, value, node)
@@ -307,7 +305,7 @@ def _grow_tuple(m: Machine, target: ast.Name, more: Value) -> bool:
 
 def _item_operation(m: Machine, statement: ast.AugAssign, part: Value, value: Value) -> Value:
     """What `x[i] += v` assigns. The op works on the item in place, so it saves as an in-place op does."""
-    name = f"Tensor.__i{operators.NAMES[type(statement.op)]}__"
+    name = f"Tensor.__i{syntax.OPERATORS[type(statement.op)]}__"
     op = facts.op(name)
     arguments = Arguments([part, value], nodes={1: statement.value})
     if op is None:
@@ -317,7 +315,7 @@ def _item_operation(m: Machine, statement: ast.AugAssign, part: Value, value: Va
 
 
 def _augment(m: Machine, statement: ast.AugAssign, place: Place, target: Value, value: Value) -> Value:
-    name = f"Tensor.__i{operators.NAMES[type(statement.op)]}__"
+    name = f"Tensor.__i{syntax.OPERATORS[type(statement.op)]}__"
     op = facts.op(name)
     arguments = Arguments([target, value], nodes={0: statement.target, 1: statement.value})
     is_container = all(

@@ -10,7 +10,6 @@ from functools import partial
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python import (
-    candidate_models,
     classes,
     computed_names,
     containers,
@@ -23,7 +22,7 @@ from autograd_fix.analysis.python import (
 )
 from autograd_fix.analysis.python.iteration import iterations
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.references import tensors_inside
+from autograd_fix.analysis.state.references import note_passage, tensors_inside
 from autograd_fix.analysis.state.tensors import Data, Kind, Origin
 from autograd_fix.analysis.state.values import (
     MISSING,
@@ -51,7 +50,7 @@ from autograd_fix.analysis.state.values import (
 def evaluate_call(m: Machine, node: ast.Call) -> Value:
     func = node.func
     if not isinstance(func, ast.Attribute):
-        return call(m, m.evaluate(func), _arguments(m, node), node)
+        return _call_by_name(m, m.evaluate(func), _container_of(m, func), _arguments(m, node), node)
     owner = m.evaluate(func.value)
     if type(owner) is Data:
         return objects.call(m, owner, func.attr, _arguments(m, node), node)
@@ -145,9 +144,34 @@ def _call_method(m: Machine, receiver: Value, name: str, arguments: Arguments, a
     return _call_attribute(m, attribute(m, receiver, name, at), name, arguments, at)
 
 
+def _call_by_name(m: Machine, callee: Value, name: str, arguments: Arguments, at: Located) -> Value:
+    result = call(m, callee, arguments, at)
+    if type(callee) is not External:
+        note_passage(m, [result, *arguments.values], name)
+    return result
+
+
+def _container_of(m: Machine, callee: ast.expr) -> str:
+    """The name by which other code could replace it: `layers` for `layers[0]` and for a loop's `layer`."""
+    if isinstance(callee, ast.Name) and callee.id in m.frame.variables:
+        loops = (loop.spot.node for loop in m.stack.loops if isinstance(loop.spot.node, ast.For))
+        own = (
+            loop.iter
+            for loop in loops
+            if isinstance(loop, ast.For) and callee.id in syntax.stored_names(loop.target)
+        )
+        callee = next(
+            (each for iterable in own for each in syntax.walk(iterable) if isinstance(each, ast.Attribute)),
+            callee,
+        )
+    while isinstance(callee, ast.Subscript):
+        callee = callee.value
+    return syntax.last_name(callee)
+
+
 def _call_attribute(m: Machine, callee: Value, name: str, arguments: Arguments, at: Located) -> Value:
     """What its class does not define may have been attached to it, by a decorator or a mixin."""
-    result = call(m, callee, arguments, at)
+    result = _call_by_name(m, callee, name, arguments, at)
     is_missing = isinstance(callee, Data) and callee.storage.is_missing and not callee.storage.returned_by
     for function in m.plan.duck_typed.get(name, ()) if is_missing else ():
         m.guess_call(function, arguments, at)
@@ -172,7 +196,7 @@ def call(m: Machine, callee: Value, arguments: Arguments, at: Located) -> Value:
         return _call_native(m, callee, arguments, at)
     if type(callee) is Mode:
         return _call_in_mode(m, callee, arguments, at)
-    return candidate_models.call(m, callee if isinstance(callee, Data) else m.lost(), arguments, at)
+    return unresolved.call(m, callee if isinstance(callee, Data) else m.lost(), arguments, at)
 
 
 def _merged(bound: Arguments, given: Arguments) -> Arguments:

@@ -155,8 +155,6 @@ def attribute(m: Machine, instance: Instance, name: str, at: Located) -> Value:
             build(m, instance)
         else:
             return m.remembered((instance, name), partial(_out_of_sight, m, instance, name))
-    if instance.uses is not None:
-        instance.uses.note_reads((name,), m.path)
     value = instance.attributes.get(name)
     if value is not None:
         return m.narrow(value)
@@ -218,7 +216,7 @@ def is_read_only(m: Machine, instance: Instance) -> bool:
 
 
 def is_assigned_later(m: Machine, cls: Class, name: str) -> bool:
-    return any(name in each.module.assigned_later(each.node) for each in lineage.ancestors(m, cls))
+    return any(each.module.assigns_later(each.node, name) for each in lineage.ancestors(m, cls))
 
 
 def call_instance(m: Machine, instance: Instance, arguments: Arguments, at: Located) -> Value:

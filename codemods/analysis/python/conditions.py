@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import operator
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -30,7 +29,7 @@ from autograd_fix.analysis.state.values import (
     Value,
 )
 
-_GRADIENT_TEST = re.compile(r"\.requires_grad\b(?! ?=[^=])|is_grad_enabled")
+_GRADIENT_TESTS = ("requires_grad", "is_grad_enabled")
 _ORDERINGS: dict[type[ast.cmpop], Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
     ast.Lt: operator.lt,
@@ -77,7 +76,7 @@ def _denies_gradient(m: Machine, node: ast.expr) -> bool:
 def _asks_about_gradient(m: Machine, call: ast.Call) -> bool:
     """`any(t.requires_grad for t in ...)`, or a helper of the project's that asks so."""
     if syntax.last_name(call) in ("any", "all"):
-        return _GRADIENT_TEST.search(m.frame.module.text_of(call)) is not None
+        return _tests_gradient(call)
     head = call.func
     is_plain = isinstance(head, ast.Name) or (
         isinstance(head, ast.Attribute) and isinstance(head.value, ast.Name)
@@ -86,9 +85,12 @@ def _asks_about_gradient(m: Machine, call: ast.Call) -> bool:
         m.evaluate(head) if is_plain and syntax.last_name(call) not in ("isinstance", "hasattr") else None
     )
     helper = helper.function if isinstance(helper, Partial) else helper
-    return (
-        isinstance(helper, Function) and _GRADIENT_TEST.search(helper.module.text_of(helper.node)) is not None
-    )
+    return isinstance(helper, Function) and _tests_gradient(helper.node)
+
+
+def _tests_gradient(code: ast.AST) -> bool:
+    read = (node for node in syntax.walk(code) if isinstance(getattr(node, "ctx", None), ast.Load))
+    return any(syntax.last_name(node) in _GRADIENT_TESTS for node in read)
 
 
 def _string_argument(node: ast.expr) -> str:

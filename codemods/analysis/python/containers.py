@@ -174,7 +174,8 @@ def put_item(m: Machine, items: Items, index: Value, value: Value, at: Located) 
         items.entries = [(m.guards.without(guard, replaced), old) for guard, old in items.entries]
         append(m, items, value)
         return
-    picks = _picks(m, items, index)
+    # The one entry of a list of unknown length stands for all, and only one of them is replaced.
+    picks = _picks(m, items, index) if items.exact or len(items.entries) > 1 else []
     for number in m.paths.visit(picks):
         guard, old = items.entries[number]
         items.entries[number] = (guard, m.overlay(old, value, items.born))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
+from enum import Enum
 
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.index import syntax
-from autograd_fix.analysis.index.enums import Enum
 from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.python import decorators, lineage, traits
 from autograd_fix.analysis.state.machine import Machine
@@ -30,11 +30,9 @@ def urgency(m: Machine, function: Function | None, arguments: Arguments, key: in
         return Urgency.WATCHED
     if key in m.plan.demanded or m.frame.allowance > 0:
         return Urgency.WANTED
-    if function is not None and (_fills_a_container(m, arguments) or _may_show_a_dtype(m, function)):
+    if function is not None and _fills_a_container(m, arguments):
         return Urgency.WANTED
     if function is not None and _freezes_a_part(m, function, arguments):
-        return Urgency.WANTED
-    if function is not None and m.mode.guessing and _sets_up_a_candidate(m, arguments):
         return Urgency.WANTED
     if function is not None and _uses_written_state(m, function, arguments):
         return Urgency.WANTED
@@ -72,14 +70,6 @@ def _freezes_a_part(m: Machine, function: Function, arguments: Arguments) -> boo
     return is_for_effect and function.effects.sets_requires_grad and _is_given_a_module(arguments)
 
 
-def _sets_up_a_candidate(m: Machine, arguments: Arguments) -> bool:
-    """A constructor's call to its own method, in a class that is only tried. No later round asks for it."""
-    frame = m.frame
-    if not (frame.function and frame.function.effects.is_constructor):
-        return False
-    return isinstance(frame.statement, ast.Expr) and arguments.get(0) is frame.first_argument
-
-
 def _uses_written_state(m: Machine, function: Function, arguments: Arguments) -> bool:
     """A helper that may save, or set, an attribute which the module's running method writes."""
     caller, receiver = m.frame.function, arguments.get(0)
@@ -94,20 +84,6 @@ def _uses_written_state(m: Machine, function: Function, arguments: Arguments) ->
     }
     helpers = lineage.with_helpers(m, receiver.cls, function) if written else ()
     return any(written & each.module.own_attributes(each.node) for each in helpers)
-
-
-def _may_show_a_dtype(m: Machine, function: Function) -> bool:
-    """A helper with a factory in it, whose result may become the operand of a write under study."""
-    frame = m.frame
-    if not frame.is_own or frame.statement is None or m.mode.constructing:
-        return False
-    if getattr(function.node, "name", "") == "forward" or frame.function is None:
-        return False
-    last = syntax.end(frame.function.node)[0]
-    return (
-        frame.module.outline.has_between(frame.statement.lineno, last, Mark.WRITE)
-        and function.effects.calls_a_factory
-    )
 
 
 def _leads_to_training(m: Machine, function: Function) -> bool:
@@ -157,10 +133,7 @@ def parts_used(m: Machine, method: Function, receiver: Value | None) -> list[Val
     helpers = list(lineage.with_helpers(m, receiver.cls, method))
     used = {name for each in helpers for name in each.module.own_attributes(each.node)}
     is_wrapped = any(not decorators.PLAIN.issuperset(syntax.decorators(each.node)) for each in helpers)
-    is_whole = is_wrapped or used & {"", "__dict__"}
-    if receiver.uses is not None:
-        receiver.uses.note_read_of_any() if is_whole else receiver.uses.note_reads(used, m.path)
-    if is_whole:
+    if is_wrapped or used & {"", "__dict__"}:
         return None
     return [value for name, value in receiver.attributes.items() if name in used]
 
@@ -266,8 +239,12 @@ def needs_building(m: Machine, instance: Instance, attribute: str = "") -> bool:
         return True
     if instance.is_module:
         is_shallow = m.plan.trains and not m.plan.follows_models and instance.native == "nn.Module"
-        return not is_shallow or any(
-            attribute in each.effects.built_attributes for each in traits.constructors(m, instance.cls)
+        return (
+            not is_shallow
+            or _is_asked_for_parameters(m, attribute)
+            or any(
+                attribute in each.effects.built_attributes for each in traits.constructors(m, instance.cls)
+            )
         )
     if instance.holds_data and not m.plan.trains:
         return True
@@ -277,6 +254,15 @@ def needs_building(m: Machine, instance: Instance, attribute: str = "") -> bool:
         isinstance(each, Instance) or (isinstance(each, Data) and each.nodes) for each in instance.held()
     )
     return holds_objects or (m.plan.trains and traits.has_trait(m, instance.cls, traits.builds_a_model))
+
+
+def _is_asked_for_parameters(m: Machine, attribute: str) -> bool:
+    """As in `model.head.parameters()`, where an optimizer will own that part alone."""
+    calls = syntax.calls_in(m.frame.statement) if m.frame.statement else []
+    return any(
+        syntax.last_name(call).endswith("parameters") and syntax.mentions(call.func, attribute)
+        for call in calls
+    )
 
 
 def is_base_constructor(m: Machine, function: Function, arguments: Arguments, key: int) -> bool:

@@ -23,7 +23,6 @@ from autograd_fix.analysis.state.values import (
     Arguments,
     Choice,
     Const,
-    External,
     Flag,
     Function,
     Instance,
@@ -31,7 +30,6 @@ from autograd_fix.analysis.state.values import (
     Scalar,
     Table,
     Value,
-    options,
 )
 
 
@@ -75,17 +73,7 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
     before = m.budget.draw_for_call(not is_own)
     result = _run(m, frame, function)
     m.budget.draw_for_call(before)
-    if at is not function.node and _is_patched(m, function):
-        given = (value for value in arguments.everything() if not isinstance(value, Instance))
-        for _, data in tensors_inside(m, [result, *given]):
-            data.storage.is_at_a_patch = True
     return result
-
-
-def _is_patched(m: Machine, function: Function) -> bool:
-    """Whether the program may call another in its place. An assignment to a property replaces nothing."""
-    is_assigned = getattr(function.node, "name", "") in m.context.program.patches.names.functions
-    return is_assigned and not syntax.is_property(function.node)
 
 
 def _give_up(m: Machine, function: Function, arguments: Arguments) -> Value:
@@ -96,20 +84,11 @@ def _give_up(m: Machine, function: Function, arguments: Arguments) -> Value:
 def _defer(m: Machine, function: Function, key: int, arguments: Arguments, at: Located) -> Value:
     m.stack.skipped.add(function.node)
     parts = following.parts_used(m, function, arguments.get(0)) if m.plan.trains else None
-    if m.plan.trains and not function.cls and all(map(_is_no_object, arguments.everything())):
-        m.tape.factories[key] = function
     result = unresolved.defer(m, key, arguments, at, parts)
     returns = None if isinstance(function.node, ast.Lambda) else function.node.returns
     if type_annotations.has_no_gradient(returns) and not m.plan.trains:
         result.node, result.grad = None, Grad.NO
     return result
-
-
-def _is_no_object(value: Value) -> bool:
-    return all(
-        isinstance(each, (Const, Scalar, External)) or (isinstance(each, Data) and each.weights is None)
-        for each in options(value)
-    )
 
 
 def _defer_constructor(m: Machine, key: int, arguments: Arguments, at: Located) -> Value:
@@ -242,6 +221,4 @@ def unknown_argument(m: Machine, function: Function, parameter: ast.arg, default
     )
     data = m.fresh(kind, Grad.NO if is_constant else Grad.MAYBE, Origin.ARGUMENT)
     data.storage.name = parameter.arg
-    if kind is Kind.UNKNOWN and (cls := type_annotations.class_of(parameter.annotation)):
-        data.base.annotation = function.module, cls
     return data if usual is None or usual is NONE or is_plain else _either(m, usual, data)

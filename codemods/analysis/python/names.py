@@ -190,15 +190,17 @@ def member(m: Machine, source: External | Namespace, name: str, importer: Module
     program = m.context.program
     submodule = program.imports.child(package_folder(source.path), name)
     is_own_package = importer is not None and importer.path == source.path
-    if submodule is None or (not is_own_package and f"import {name}" in _text(m, source.path)):
+    if submodule is None or (not is_own_package and _imports_the_name(m, source.path, name)):
         module = program.context(source.path)
         if module is not None and (value := global_value(m, module, name)):
             return value
     return External(f".{name}") if submodule is None else Namespace(submodule)
 
 
-def _text(m: Machine, path: Path) -> str:
-    return m.context.program.text(path) if path.suffix == ".py" else ""
+def _imports_the_name(m: Machine, package: Path, name: str) -> bool:
+    """A package's `from .resnet import resnet` hides the submodule of that name."""
+    imports = m.context.program.imports.imports(package) if package.suffix == ".py" else []
+    return any(name in names for _, _, names in imports)
 
 
 def _from_star_imports(m: Machine, module: Module, name: str) -> Value | None:
@@ -215,7 +217,7 @@ def _from_star_imports(m: Machine, module: Module, name: str) -> Value | None:
                 return External(f"{source}.{name}")
         elif path not in seen and path.suffix == ".py":
             seen.add(path)
-            other = program.context(path) if name in program.text(path) else None
+            other = program.context(path) if program.has_word(path, name) else None
             if other is not None and name in other.bindings:
                 return global_value(m, other, name)
             pending += [

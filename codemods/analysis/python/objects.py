@@ -8,7 +8,7 @@ from autograd_fix import facts
 from autograd_fix.analysis.autograd import op_calls
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.syntax import Located
-from autograd_fix.analysis.python import candidate_models, operators, registry, unresolved
+from autograd_fix.analysis.python import operators, registry, unresolved
 from autograd_fix.analysis.state import views
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import escape, read
@@ -56,7 +56,7 @@ def attribute(m: Machine, data: Data, name: str, at: Located) -> Value:
         return Scalar()
     if data.kind is Kind.TENSOR and data.node is not None and facts.op(f"Tensor.{name}") is not None:
         return Method(data, name)
-    return candidate_models.attribute(m, data, name, child(m, data, name), at)
+    return child(m, data, name)
 
 
 def child(m: Machine, data: Data, name: str) -> Data:
@@ -176,7 +176,7 @@ def _unknown(m: Machine, data: Data, name: str, arguments: Arguments, at: Locate
         return array
     if name.startswith(_ACCESSORS) or facts.op(f"Tensor.{name}") is not None:
         unresolved.look_at(m, arguments.everything(), at)
-        return candidate_models.method(m, data, name, arguments, _accessed(m, data, name, arguments), at)
+        return _accessed(m, data, name, arguments)
     callee = attribute(m, data, name, at) if data.weights is None else data
     if data.node is not None or data.kind is Kind.TENSOR:
         arguments = Arguments(arguments.values, {**arguments.keywords, "": data}, arguments.nodes)
@@ -184,11 +184,11 @@ def _unknown(m: Machine, data: Data, name: str, arguments: Arguments, at: Locate
         unresolved.is_dropped(m, at) or syntax.root_name(at) is None if isinstance(at, ast.expr) else False
     )
     result = unresolved.call(m, callee if isinstance(callee, Data) and not is_table else None, arguments, at)
+    for _, each in m.tensors(result):
+        each.storage.is_from_an_argument = data.storage.origin is Origin.ARGUMENT
     if data.storage.returned_by:
         return result
-    return candidate_models.method(
-        m, data, name, arguments, of_the_project(m, name, result, arguments, at), at
-    )
+    return of_the_project(m, name, result, arguments, at)
 
 
 def _accessed(m: Machine, data: Data, name: str, arguments: Arguments) -> Value:

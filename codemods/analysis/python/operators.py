@@ -10,6 +10,7 @@ from typing import Any
 from autograd_fix import facts
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.autograd import op_calls
+from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python import conditions, containers, periods, unresolved
 from autograd_fix.analysis.state.guards import NEVER
@@ -29,13 +30,6 @@ from autograd_fix.analysis.state.values import (
     options,
 )
 
-NAMES: dict[type[ast.AST], str] = {
-    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
-    ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and", ast.BitOr: "or",
-    ast.BitXor: "xor", ast.LShift: "lshift", ast.RShift: "rshift", ast.USub: "neg", ast.UAdd: "pos",
-    ast.Invert: "invert", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq",
-    ast.NotEq: "ne",
-}  # fmt: skip
 ONLY_ARITHMETIC = (ast.Div, ast.FloorDiv, ast.Pow, ast.MatMult)
 _FOLDED: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -57,7 +51,7 @@ def binary(m: Machine, op: ast.operator, arguments: Arguments, at: Located) -> V
         return unresolved.call_escaping(m, arguments, at)
     if Data not in kinds or _is_text(left) or _is_text(right):
         return Scalar()
-    name = NAMES[type(op)]
+    name = syntax.OPERATORS[type(op)]
     if not m.tensors(left):
         name, arguments = (
             f"r{name}",
@@ -176,7 +170,7 @@ def unary(m: Machine, node: ast.UnaryOp) -> Value:
         return Scalar() if value.is_setting else Const(-value.value)
     if not m.tensors(value):
         return Scalar()
-    return on_tensors(m, NAMES[type(node.op)], Arguments([value], nodes={0: node.operand}), node)
+    return on_tensors(m, syntax.OPERATORS[type(node.op)], Arguments([value], nodes={0: node.operand}), node)
 
 
 def _is_about_the_last_iteration(m: Machine, node: ast.Compare, index: Value) -> Value | None:
@@ -201,7 +195,7 @@ def comparison(m: Machine, node: ast.Compare) -> Value:
     for op, left, right in zip(node.ops, values, values[1:], strict=False):
         holds = m.guards.both(holds, conditions.compare(m, op, left, right))
     periods.tie(m, node, holds)
-    name = NAMES.get(type(node.ops[0]))
+    name = syntax.OPERATORS.get(type(node.ops[0]))
     tensors = [value for value in values if type(value) not in (Const, Scalar) and m.tensors(value)]
     if name is None or not tensors:
         if not any(isinstance(value, Const) for value in values):

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from autograd_fix.analysis.autograd import grad_modes
-from autograd_fix.analysis.index import dormant, effects, syntax
+from autograd_fix.analysis.index import effects, syntax
 from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.index.source_files import Definition
 from autograd_fix.analysis.python import (
@@ -92,7 +92,7 @@ def _only_initialises(m: Machine, loop: ast.For) -> bool:
         return False
     if not m.plan.is_entry and module.outline.has(loop, Mark.WRITE) and m.plan.is_studied(module, loop):
         return False
-    return effects.only_sets_weights(module, loop)
+    return effects.only_sets_weights(loop)
 
 
 def _for(m: Machine, statement: ast.For) -> None:
@@ -314,7 +314,6 @@ EXECUTORS: dict[type[ast.stmt], Callable[[Machine, Any], None]] = {
     getattr(ast, "TryStar", ast.Try): _try,
     ast.Match: _match,
     ast.FunctionDef: _define,
-    dormant.FunctionDef: _define,
     ast.AsyncFunctionDef: _define,
     ast.ClassDef: _define,
     ast.Import: _import,

@@ -5,10 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator
 
-from autograd_fix.analysis.index.outline import Mark
 from autograd_fix.analysis.python import lineage, names
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.values import Class, External, Function
+from autograd_fix.analysis.state.values import Class, Function
 
 
 def has_trait(m: Machine, cls: Class | None, trait: Callable[[Machine, Class], bool]) -> bool:
@@ -38,29 +37,6 @@ def keeps_a_graph(m: Machine, cls: Class) -> bool:
 def builds_layers(m: Machine, function: Function) -> bool:
     named = _classes_called(m, function)
     return function.effects.mentions_a_model or any(has_trait(m, each, builds_a_model) for each in named)
-
-
-def builds_only_plain_models(m: Machine, factory: Function) -> bool:
-    """Whether all that it may build is in sight, and acts in training as a model out of sight would."""
-    functions = [factory]
-    for function in functions:
-        module, effects = function.module, function.effects
-        if effects.calls_by_lookup or module.outline.has(function.node, Mark.HOOK, Mark.FLAG):
-            return False
-        for name in effects.used_globals:
-            value = names.global_value(m, module, name)
-            if isinstance(value, Function):
-                functions += [] if value in functions else [value]
-            elif isinstance(value, Class):
-                if value.module is m.stack.root or has_trait(m, value, _may_keep_a_graph):
-                    return False
-            elif value is not None and not isinstance(value, External):
-                return False
-    return True
-
-
-def _may_keep_a_graph(m: Machine, cls: Class) -> bool:
-    return keeps_a_graph(m, cls) or any(each.effects.may_build_a_graph for each in constructors(m, cls))
 
 
 def builds_a_model(m: Machine, cls: Class) -> bool:

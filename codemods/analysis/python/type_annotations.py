@@ -21,14 +21,6 @@ def kind_of(node: ast.expr) -> Kind:
     return kinds.pop() if len(kinds) == 1 else Kind.UNKNOWN
 
 
-def class_of(node: ast.expr | None) -> ast.expr | None:
-    """The name of the one class that it declares, if that may be the project's."""
-    if isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.isidentifier():
-        return ast.copy_location(ast.Name(node.value, ast.Load()), node)
-    is_name = node is not None and syntax.dotted(node) is not None
-    return node if node and is_name and syntax.root_name(node) not in ("torch", "nn") else None
-
-
 def _type_names(node: ast.expr) -> list[str]:
     if type(node) is ast.BinOp:
         return _type_names(node.left) + _type_names(node.right)

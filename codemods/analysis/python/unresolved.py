@@ -7,14 +7,14 @@ from collections.abc import Iterable
 
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.autograd.writes import overwrite, switch_by, write_at
-from autograd_fix.analysis.index import hints, syntax
+from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.outline import WRITING
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state import graph, views
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import escape, inside, lose_track, read_all, tensors_inside
-from autograd_fix.analysis.state.tape import How, Node, Tensors
-from autograd_fix.analysis.state.tensors import MIXED, Data, Grad, Kind, Origin
+from autograd_fix.analysis.state.tape import How, Tensors
+from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin, Precision
 from autograd_fix.analysis.state.values import (
     Arguments,
     External,
@@ -28,6 +28,9 @@ from autograd_fix.analysis.state.values import (
 )
 
 UNKNOWN_USE = "the flag goes to code that is out of sight"
+_READERS = ("load", "read", "imread", "read_image")
+"""What these return comes from a file."""
+_MAY_BE_TENSORS = (Kind.TENSOR, Kind.UNKNOWN, Kind.ARRAY)
 
 
 def look_at(m: Machine, values: Iterable[Value], at: Located) -> None:
@@ -35,7 +38,7 @@ def look_at(m: Machine, values: Iterable[Value], at: Located) -> None:
 
 
 def call(m: Machine, callee: Data | None, arguments: Arguments, at: Located) -> Value:
-    """It returns a fresh value and keeps nothing: the second of the assumptions behind "safe"."""
+    """Its result is new, or one of its inputs. What it keeps, it does not rely on seeing overwritten."""
     first = arguments.values[0] if arguments.values else None
     flag = _take_flag(m, callee, arguments)
     if (
@@ -48,18 +51,17 @@ def call(m: Machine, callee: Data | None, arguments: Arguments, at: Located) -> 
         return _in_place(m, callee.flag, first, arguments, at)
     inputs = read_all(m, arguments.everything(), at)
     result = _result(m, callee, [] if _only_keeps_statistics(callee, inputs, at) else inputs, at)
-    # A layer with weights needs sizes.
-    is_built_bare = (
-        not arguments.values and arguments.more_keywords is None and set(arguments.keywords) <= {"inplace"}
-    )
-    result.base.is_activation = callee is not None and m.mode.constructing and is_built_bare
     if flag is not None:
         result.flag, result.watched = flag, flag.watched
+    given = m.tensors(first) if callee is not None and first is not None else inputs
+    result.storage.maybe_inputs = tuple(data.storage for _, data in given if data.kind in _MAY_BE_TENSORS)
     if callee is None:
         return result
+    result.storage.is_from_a_layer = result.storage.met_a_layer = True
+    result.precision = Precision(tuple(data.precision for _, data in given))
     returned = _with_its_aliases(m, callee, first, inputs, result, flag, at)
-    if result.node is not None:
-        _presume_saves(m, callee, arguments, returned, result.node, at)
+    for _, data in (*inputs, *m.tensors(returned)) if result.node is not None else ():
+        data.storage.may_be_saved = True
     return returned
 
 
@@ -89,31 +91,9 @@ def _with_its_aliases(
         note_deferred(inputs, result, (*storage.returned_by, m.call_key(at)))
     if storage.origin is Origin.LOST and (m.mode.constructing or flag is not None or first is None):
         result.storage.origin = Origin.LOST  # a layer of any class, so perhaps an identity
-    elif first is not None and (given := m.tensors(first)):
-        if storage.origin is Origin.LOST:
-            return m.each(first, lambda data: _maybe_input(m, data, result))
-        if storage.origin is not Origin.LOCAL:
-            result.storage.maybe_input = given[0][1].storage
+    elif first is not None and m.tensors(first) and storage.origin is Origin.LOST:
+        return m.each(first, lambda data: _maybe_input(m, data, result))
     return result
-
-
-def _presume_saves(
-    m: Machine, callee: Data, arguments: Arguments, result: Value, node: Node, at: Located
-) -> None:
-    """A layer out of sight saves its input, unless it is an activation, which saves its result."""
-    if callee.base.is_activation and (
-        not isinstance(at, ast.Call) or hints.may_be_activation(syntax.last_name(at))
-    ):
-        for guard, data in m.tensors(result):
-            graph.presume_save(
-                node, guard, data, node.level, at if isinstance(at, ast.expr) else None
-            ).is_result = True
-        return
-    given: list[tuple[int | str, Value]] = [*enumerate(arguments.values), *arguments.keywords.items()]
-    for position, value in given:
-        for guard, data in m.tensors(value):
-            if data.kind in (Kind.TENSOR, Kind.UNKNOWN):
-                graph.presume_save(node, guard, data, node.level, arguments.nodes.get(position))
 
 
 def _maybe_input(m: Machine, data: Value, result: Data) -> Value:
@@ -125,16 +105,16 @@ def _maybe_input(m: Machine, data: Value, result: Data) -> Value:
 
 
 def _result(m: Machine, callee: Data | None, inputs: Tensors, at: Located) -> Data:
-    at_least = Grad.LIKELY if callee is not None and callee.in_module and inputs else Grad.MAYBE
+    at_least = Grad.LAYER if callee is not None and callee.in_module and inputs else Grad.MAYBE
     if callee is not None and callee.weights is not None and inputs:
-        inputs, at_least = [*inputs, (m.path, callee.weights)], Grad.LIKELY
+        inputs, at_least = [*inputs, (m.path, callee.weights)], Grad.LAYER
     # What it does with a gradient is out of sight, so none is shown for sure.
     node = graph.record(m, inputs, at, at_least) if inputs else None
     result = graph.output(m, node, Kind.UNKNOWN)
-    if m.mode.recording:
-        result.grad = Grad.MAYBE if node is None else min(node.level, Grad.LIKELY)
-    if m.mode.autocast:
-        result.dtype = MIXED
+    if callee is None and syntax.last_name(at) in _READERS:
+        result.grad, result.node = Grad.NO, None
+    elif m.mode.recording:
+        result.grad = Grad.MAYBE if node is None else min(node.level, Grad.LAYER)
     if node is not None and callee is not None:
         node.model = callee
         node.deferred = callee.storage.returned_by
@@ -214,7 +194,7 @@ def defer(m: Machine, key: int, arguments: Arguments, at: Located, parts: list[V
     ):
         result.grad = Grad.NO
     if receiver is not None and result.node is not None and receiver.native is not None:
-        result.node.level = result.grad = Grad.LIKELY
+        result.node.level = result.grad = Grad.LAYER
     if m.plan.trains and m.mode.recording and not m.mode.constructing:
         given = arguments.everything()
         if parts is not None and receiver is not None and not receiver.is_module:
@@ -249,9 +229,14 @@ def _stand_in_for_forward(m: Machine, result: Data, inputs: Tensors, given: list
     ]
     if not weights:
         return
-    node = graph.record(m, [*inputs, *((m.path, each) for each in weights)], at, Grad.LIKELY)
+    parts: list[Instance | Data] = [model for model in models if model.is_module]
+    for part in parts:  # an optimizer may own one of them alone
+        held = part.held() if isinstance(part, Instance) else ()
+        parts += [each for each in held if isinstance(each, (Instance, Data)) and each not in parts]
+    weights += [part.weights for part in parts if part.weights is not None and part.weights not in weights]
+    node = graph.record(m, [*inputs, *((m.path, each) for each in weights)], at, Grad.LAYER)
     assert node is not None
-    node.level = min(node.level, Grad.LIKELY)
+    node.level = min(node.level, Grad.LAYER)
     node.model, node.deferred = next(each for each in models if each.is_module), (m.call_key(at),)
     for each in weights:
         graph.presume_save(node, m.path, each, Grad.LIKELY, None)

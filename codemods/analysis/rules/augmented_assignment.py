@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from autograd_fix.analysis.rules import wording
 from autograd_fix.analysis.rules.base import WarningRule
-from autograd_fix.analysis.rules.verdicts import Verdict
+from autograd_fix.analysis.safety.verdicts import Verdict
 from autograd_fix.analysis.state.tape import How
 from autograd_fix.rules import Rule
 

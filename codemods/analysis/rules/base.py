@@ -6,13 +6,14 @@ import ast
 from typing import ClassVar
 
 from autograd_fix.analysis.index.outline import Mark
-from autograd_fix.analysis.rules.verdicts import Verdict
+from autograd_fix.analysis.safety.verdicts import Verdict
 from autograd_fix.analysis.state.events import Listener
-from autograd_fix.analysis.state.faults import Doubt, Fault, StaleGraph
+from autograd_fix.analysis.state.faults import Fault, StaleGraph
 from autograd_fix.analysis.state.frames import Spot
-from autograd_fix.analysis.state.tape import Clash, How, Step, Write
+from autograd_fix.analysis.state.tape import Clash, How, Write
 from autograd_fix.analysis.state.tensors import Grad
 from autograd_fix.analysis.state.values import Instance
+from autograd_fix.findings import Doubt
 from autograd_fix.rules import Rule
 
 
@@ -36,7 +37,7 @@ class FaultRule(Listener):
         # Whether an operand needs gradient is settled by a backward through it, and taken as read in an
         # excerpt.
         is_trained = clash.backward is not None or clash.write.spot.module.is_excerpt
-        shown = [save for save in seen if save.level >= Grad.LIKELY or (save.is_own and is_trained)]
+        shown = [save for save in seen if save.level >= Grad.LAYER or (save.is_own and is_trained)]
         if seen and not shown and clash.backward is not None and not clash.write.spot.frame.is_own:
             return  # the function has been judged alone, and this training shows no more of a gradient
         fault = self.report(clash.write.spot, clash.write)
@@ -45,15 +46,16 @@ class FaultRule(Listener):
             clash.backward,
         )
         fault.provisional = clash.backward is None or not any(save.level is Grad.YES for save in seen)
-        if clash.is_in_next_call:
-            fault.doubt = Doubt.STATE
-        elif seen and not shown:
+        if seen and not shown:
             fault.doubt = Doubt.GRADIENT
         elif not seen:
-            is_layer = clash.saves[0].node.model or clash.saves[0].by_function
-            fault.doubt = Doubt.LAYER if is_layer else Doubt.INDEX
-        elif not clash.is_as_set:
-            fault.doubt = Doubt.CLASS if clash.is_by_a_candidate else Doubt.SETTING
+            fault.doubt = Doubt.SETTING if clash.saves[0].by_function else Doubt.LAYER
+        elif not clash.is_as_set or (clash.write.flag and clash.write.flag.is_swept):
+            fault.doubt = Doubt.SETTING
+        elif not is_trained and (clash.is_only_kept or _outlives_the_call(clash.write)):
+            fault.doubt = Doubt.BACKWARD  # state is often kept in place by code that only ever infers
+        elif clash.may_be_cut:
+            fault.doubt = Doubt.UNFINISHED
 
     def report_stale(self, stale: StaleGraph) -> Fault:
         """It stands on the update, or with none on the backward."""
@@ -67,8 +69,6 @@ class FaultRule(Listener):
         if isinstance(cause, Write):
             fault.write, fault.saves = cause, list(stale.saves)
             fault.provisional = all(save.level < Grad.YES for save in stale.saves)
-        elif isinstance(cause, Step):
-            fault.evidence = [(stale.sources[0].spot, "this forward ran before the step")]
         else:
             fault.evidence = [(stale.sources[0].spot, "this part of the graph is reached twice")]
             fault.evidence.append((cause.spot, "this backward freed it"))
@@ -96,6 +96,10 @@ class WarningRule:
     @staticmethod
     def describe(verdict: Verdict) -> str:
         raise NotImplementedError
+
+
+def _outlives_the_call(write: Write) -> bool:
+    return write.on_state or write.reaches_caller or bool(write.target.storage.escaped)
 
 
 def _outside_optimizer(spot: Spot) -> Spot:

@@ -61,9 +61,7 @@ class CarriedGraph(FaultRule):
 
     @staticmethod
     def describe(fault: Fault) -> str:
-        if fault.stale is not None and fault.stale.is_freed:
-            return "this backward reaches a graph that an earlier iteration freed"
-        return wording.updated(fault, "weights in a graph carried to the next iteration")
+        return wording.of_training(fault)
 
 
 def _held_graphs(m: Machine) -> Held:

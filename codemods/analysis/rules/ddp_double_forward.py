@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from autograd_fix.analysis.libraries import torch_parallel, torch_parameters
 from autograd_fix.analysis.rules.base import FaultRule
-from autograd_fix.analysis.state.faults import Doubt, Fault
+from autograd_fix.analysis.state.faults import Fault
 from autograd_fix.analysis.state.frames import Spot
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import tensors_inside
 from autograd_fix.analysis.state.tape import Backward
 from autograd_fix.analysis.state.values import Instance, Value
+from autograd_fix.findings import Doubt
 from autograd_fix.rules import Rule
 
 

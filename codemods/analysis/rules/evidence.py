@@ -11,8 +11,6 @@ from autograd_fix.analysis.state.frames import Spot
 from autograd_fix.analysis.state.tape import Save, Write
 from autograd_fix.findings import Related
 
-_MAX_SAVES_SHOWN = 3
-
 
 def related(fault: Fault) -> tuple[Related, ...]:
     found = [Related(spot.module.path, spot.node.lineno, text) for spot, text in _evidence(fault)]
@@ -31,7 +29,7 @@ def related(fault: Fault) -> tuple[Related, ...]:
 
 def _evidence(fault: Fault) -> Iterator[tuple[Spot, str]]:
     is_weights = fault.stale is not None
-    shown = list({save.node.spot.node: save for save in fault.saves}.values())[:_MAX_SAVES_SHOWN]
+    shown = list({save.node.spot.node: save for save in fault.saves}.values())[: wording.SAVES_SHOWN]
     for save in shown:
         what = "the weights" if is_weights else "its result" if save.is_result else _operand(save)
         spot = save.node.spot

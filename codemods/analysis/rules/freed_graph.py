@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from autograd_fix.analysis.rules import wording
 from autograd_fix.analysis.rules.base import FaultRule
 from autograd_fix.analysis.state.faults import Fault, StaleGraph
 from autograd_fix.rules import Rule
@@ -16,4 +17,4 @@ class FreedGraph(FaultRule):
 
     @staticmethod
     def describe(fault: Fault) -> str:
-        return "this backward goes through a graph that an earlier backward freed"
+        return wording.of_training(fault)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from autograd_fix.analysis.rules import wording
 from autograd_fix.analysis.rules.base import FaultRule
-from autograd_fix.analysis.state.faults import Doubt, Fault
+from autograd_fix.analysis.state.faults import Fault
 from autograd_fix.analysis.state.tape import Clash, Write
+from autograd_fix.findings import Doubt
 from autograd_fix.rules import Rule
 
 

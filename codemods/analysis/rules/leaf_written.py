@@ -5,12 +5,13 @@ from __future__ import annotations
 from autograd_fix.analysis.index import hints
 from autograd_fix.analysis.rules import wording
 from autograd_fix.analysis.rules.base import FaultRule
-from autograd_fix.analysis.state.faults import Doubt, Fault
+from autograd_fix.analysis.state.faults import Fault
 from autograd_fix.analysis.state.frames import Spot
 from autograd_fix.analysis.state.guards import NEVER, Guard
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.tape import Write
 from autograd_fix.analysis.state.tensors import Grad
+from autograd_fix.findings import Doubt
 from autograd_fix.rules import Rule
 
 

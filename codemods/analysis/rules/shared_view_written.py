@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import ast
-
 from autograd_fix.analysis.autograd.writes import overlaps_itself
 from autograd_fix.analysis.rules import wording
 from autograd_fix.analysis.rules.base import FaultRule
-from autograd_fix.analysis.state.faults import Doubt, Fault
+from autograd_fix.analysis.state.faults import Fault
 from autograd_fix.analysis.state.guards import Guard
-from autograd_fix.analysis.state.tape import How, Write
+from autograd_fix.analysis.state.tape import Write
 from autograd_fix.analysis.state.tensors import Data, Grad, Restriction
+from autograd_fix.findings import Doubt
 from autograd_fix.rules import Rule
 
 
@@ -21,30 +20,14 @@ class SharedViewWritten(FaultRule):
     def on_write(self, write: Write) -> None:
         restriction = write.target.restriction
         if restriction is None:
-            self._check_rows(write)
-        elif restriction.op == "expand":
+            return
+        if restriction.op == "expand":
             if overlaps_itself(write) and self.m.paths.is_certain(write.guard):
                 self.report(write.spot, write).evidence = [
                     (restriction.spot, "`expand` made its elements share memory")
                 ]
         elif write.recording and write.level and self.m.paths.is_certain(write.guard):
             self._report(write, restriction, f"it is one of the views made here by {_maker(restriction)}")
-
-    def _check_rows(self, write: Write) -> None:
-        """A function that writes the items of its argument, and returns that, treats it as one tensor."""
-        loop, function = write.target.iterated_at, write.spot.frame.function
-        if loop is None or function is None or write.site.how is not How.METHOD or not write.recording:
-            return
-        last = function.node.body[-1] if isinstance(function.node.body, list) else None
-        is_returned = (
-            isinstance(last, ast.Return)
-            and last.value is not None
-            and ast.unparse(last.value) == ast.unparse(loop.node)
-        )
-        if is_returned and write.target.level and not write.is_update and loop.frame is write.spot.frame:
-            fault = self.report(write.spot, write)
-            fault.provisional, fault.doubt = True, Doubt.ITEMS
-            fault.evidence = [(loop, "iterating over a tensor makes several views at once")]
 
     def on_view_use(self, guard: Guard, view: Data) -> None:
         """An output of `chunk` can no longer be used once its base has been written."""
@@ -69,7 +52,7 @@ class SharedViewWritten(FaultRule):
         fault = self.report(write.spot, write)
         fault.provisional, fault.evidence = True, [(restriction.spot, evidence)]
         if not restriction.is_certain:
-            fault.doubt = Doubt.VIEW
+            fault.doubt = Doubt.COPY
         elif write.level < Grad.LIKELY:
             fault.doubt = Doubt.GRADIENT
 
@@ -78,7 +61,7 @@ class SharedViewWritten(FaultRule):
         write = fault.write
         assert write is not None
         action, target, restriction = wording.action(write), wording.target(write), write.target.restriction
-        if restriction is None and fault.doubt is not Doubt.ITEMS:
+        if restriction is None:
             return f"{action} overwrites {target} while views that it was split into are still in use"
         if restriction and restriction.op == "expand":
             return f"{action} writes to {target}, an expanded tensor whose elements share memory"

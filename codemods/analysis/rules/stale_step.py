@@ -17,4 +17,4 @@ class StaleStep(FaultRule):
 
     @staticmethod
     def describe(fault: Fault) -> str:
-        return wording.updated(fault, "weights that a later backward needs")
+        return wording.of_training(fault)

@@ -7,11 +7,14 @@ from __future__ import annotations
 
 import ast
 
+from autograd_fix.analysis.driver import candidates
 from autograd_fix.analysis.driver.runs import Run
 from autograd_fix.analysis.driver.survey import Survey
-from autograd_fix.analysis.state.faults import Doubt, Fault
+from autograd_fix.analysis.index.source_files import Module
+from autograd_fix.analysis.state.faults import Fault
 from autograd_fix.analysis.state.tape import How, Tape, Write
 from autograd_fix.analysis.state.tensors import Kind, Origin
+from autograd_fix.findings import Doubt
 from autograd_fix.rules import Rule
 
 NO_TENSOR = "its callers pass no tensor"
@@ -22,7 +25,6 @@ NOT_NEEDED = "no backward in its callers needs the overwritten values"
 NOT_REFUSED = "its callers pass a tensor that accepts the write"
 OTHER_SETTINGS = "the settings that it is trained with lead elsewhere"
 OTHER_WEIGHTS = "in its callers no update changes weights that a later backward needs"
-OTHER_LOOP = "its callers show how it is called"
 
 
 class Witnesses:
@@ -53,16 +55,13 @@ class Witnesses:
             for each in self._callers.get(unit.function, ())
             if each.root.unit != unit or (each.root.subclass and not run.root.subclass)
         ]
-        if fault.doubt is Doubt.LOOP:
-            return (
-                OTHER_LOOP
-                if any(each.root.unit != unit and not each.is_stopped for each in callers)
-                else None
-            )
-        program, proofs = self._survey.context.program, []
+        program, proofs = self._survey.context.program, list[str | None]()
         users = program.users(unit.module.path, unit.function.name, unit.function.name)
         is_exported = not unit.classes and any(path.name == "__init__.py" for path in users)
         for caller in callers:
+            if fault.doubt is Doubt.GRADIENT and self.is_unused(caller):
+                proofs.append("")
+                continue
             same = [
                 self.disproof(each, caller) for each in caller.faults if each.spot.node is fault.spot.node
             ]
@@ -70,6 +69,15 @@ class Witnesses:
                 return None
             proofs += same or [_proof(fault, caller, is_exported)] if self._may_testify(caller, run) else []
         return next(filter(None, proofs), "" if "" in proofs else None)
+
+    def is_unused(self, run: Run) -> bool:
+        """Whether it is a helper that nothing calls, and so no use of what it calls in turn."""
+        unit = run.root.unit
+        if unit.function is None or unit.function.name.startswith(("forward", "__")) or run.tape.backwards:
+            return False
+        program, name = self._survey.context.program, unit.function.name
+        is_named = any(program.fact(path, _uses, name) for path in program.files_with(name))
+        return not is_named and not program.reach.is_in_library(unit.module.path)
 
     def _may_testify(self, caller: Run, run: Run) -> bool:
         """A package has users out of sight, so a test or an example that never trains says nothing of
@@ -80,6 +88,10 @@ class Witnesses:
             or bool(caller.tape.backwards)
             or caller.root.unit.module.path.is_relative_to(package)
         )
+
+
+def _uses(module: Module, name: str) -> bool:
+    return bool(module.uses(name))
 
 
 def _proof(fault: Fault, caller: Run, is_exported: bool) -> str | None:
@@ -101,8 +113,15 @@ def _proof(fault: Fault, caller: Run, is_exported: bool) -> str | None:
         return NO_RECORDING if is_presumed or (fault.doubt and tape.backwards) else None
     if not any(write.level for write in tensors) and node not in tape.spoiling:
         return NO_GRADIENT
-    if fault.doubt is Doubt.STATE or any(map(_comes_from_out_of_sight, tensors)):
+    if any(map(_comes_from_out_of_sight, tensors)):
         return None
+    if (
+        fault.saves
+        and not is_exported
+        and all(write.is_dead_end for write in tensors)
+        and not candidates.only_loads_data(caller.root.unit)
+    ):
+        return NOT_NEEDED
     if not fault.saves:
         targets = [write.target for write in tensors if write.level]
         is_plain = all(
@@ -156,7 +175,7 @@ def _is_sound(fault: Fault, caller: Run, writes: list[Write]) -> bool:
         return False
     if fault.stale.is_freed:
         return True
-    steps = [step for step in (*tape.steps, *tape.reloads) if step.spot.node is node]
+    steps = [step for step in tape.steps if step.spot.node is node]
     return bool(steps or writes) and not _may_be_needed(writes, tape)
 
 

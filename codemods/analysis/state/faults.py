@@ -3,35 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from enum import Enum
 from typing import Literal
 
 from autograd_fix.analysis.state.frames import Loop, Spot
 from autograd_fix.analysis.state.tape import Backward, Node, Save, Step, Write
+from autograd_fix.findings import Doubt
 from autograd_fix.rules import Rule
 
 Shape = Literal["tensor", "optional", "tuple", "either", "list"]
 """What holds a graph. `either` is a tensor or a tuple of them, as the state of an RNN is."""
-
-
-class Doubt(Enum):
-    """The link of a suspect's proof that is out of sight."""
-
-    GRADIENT = "whether the tensor carries gradient"
-    LAYER = "what the layer saves"
-    INDEX = "whether the index is a number, which gives a view"
-    VIEW = "whether it is a view or a copy"
-    ITEMS = "whether these are the rows of a tensor that carries gradient"
-    STATE = "whether a caller passes the same state again before the backward"
-    SECOND_BACKWARD = "whether the graph is kept for a second backward"
-    SETTING = "whether the settings lead here"
-    CLASS = "which of the project's models is passed"
-    MODEL = "what the model saves"
-    PARAMETERS = "which parameters the optimizer has"
-    LOOP = "whether this is called again on the same state"
-    RECORDING = "whether this runs under `no_grad`"
-    UNFINISHED = "what the calls do that were not followed"
-    RELEASE = "the release of torch"
 
 
 @dataclass(eq=False)

@@ -29,8 +29,6 @@ class Frame:
     is_optional = False
     """The call is left half done if the budget runs out."""
     is_abandoned = False
-    is_candidate = False
-    """It runs a class that a model out of sight may have."""
     first_argument: Value | None = None
     outer_names: frozenset[str] = frozenset()
     global_names: frozenset[str] = frozenset()

@@ -52,6 +52,8 @@ def output(m: Machine, node: Node | None, kind: Kind = Kind.TENSOR) -> Data:
 
 def save(node: Node, guard: Guard, data: Data, op: str, level: Grad, expression: ast.expr | None) -> Save:
     data.base.fresh, data.base.last_write = False, None
+    if data.base not in data.storage.saved_as:
+        data.storage.saved_as |= {data.base}
     return _attached(Save(node, data, op, guard, level, expression))
 
 
@@ -91,10 +93,12 @@ def parameter(m: Machine, node: Located, level: Grad = Grad.YES) -> Data:
 def set_requires_grad(m: Machine, data: Data, wanted: object, node: Located) -> None:
     """`wanted` is True, False, or anything else if it is unknown."""
     _set_requires_grad(m, data, wanted, node)
+    data.base.is_frozen = not data.grad
     if data.base.unbuilt_model is not None:
         limit_gradient(m, data.base.unbuilt_model, data.grad)
     elif data.base.parameters_of is not None:
-        limit_gradient(m, data.base.parameters_of, max(data.grad, Grad.MAYBE))  # a caller may thaw them
+        may_be_thawed = data.base.parameters_of.is_root or m.mode.constructing  # by a caller
+        limit_gradient(m, data.base.parameters_of, max(data.grad, Grad.MAYBE if may_be_thawed else Grad.NO))
 
 
 def limit_gradient(m: Machine, model: Instance, level: Grad) -> None:

@@ -17,10 +17,10 @@ import ast
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import partial
 
 from autograd_fix.analysis import limits
-from autograd_fix.analysis.index.enums import Enum
 from autograd_fix.analysis.index.program import Program
 from autograd_fix.analysis.index.source_files import Module, Unit
 from autograd_fix.analysis.index.syntax import Located

@@ -28,12 +28,14 @@ from autograd_fix.analysis.state.values import (
     Scalar,
     Table,
     Value,
+    options,
 )
 
 if TYPE_CHECKING:
     from autograd_fix.analysis.state.machine import Machine
 
 NOT_FOLLOWED = "it passes through code that could not be followed"
+MAY_BE_ITS_INPUT = "it comes from code out of sight, which may have returned its input"
 
 
 _PLAIN = frozenset({Const, Scalar})
@@ -66,9 +68,9 @@ def read(m: Machine, guard: Guard, data: Data, node: Located | None, only_shape:
         ):
             del writes[index]
             if write.shadow_of is not None:
-                write.shadow_of.depends_on_caller = True
-            else:
-                write.observer = write.spot if node is None else m.spot(node)
+                write = write.shadow_of
+                write.obstacle = write.obstacle or MAY_BE_ITS_INPUT
+            write.observer = write.spot if node is None else m.spot(node)
 
 
 def inside(
@@ -180,6 +182,16 @@ def escape(m: Machine, values: Iterable[Value], node: Located) -> None:
     for guard, data in found:
         data.storage.escaped = m.guards.at_least(data.storage.escaped, guard)
         data.storage.escaped_at = m.spot(node)
+
+
+def note_passage(m: Machine, values: Iterable[Value], name: str = "", is_layer: bool = False) -> None:
+    """These went into a callable or came out of it. Other code may hook that, or put another in its place."""
+    for value in values:
+        parts = [item for _, item in value.entries] if type(value) is Items else [value]
+        for storage in (data.storage for part in parts for data in options(part) if type(data) is Data):
+            storage.met_a_layer |= is_layer
+            if name and name not in storage.passed_through:
+                storage.passed_through += (name,)
 
 
 def lose_track(m: Machine, value: Value, when: Guard = ALWAYS) -> None:

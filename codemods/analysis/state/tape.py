@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import ast
 import heapq
+from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple
 
 from autograd_fix.analysis import limits
-from autograd_fix.analysis.index.enums import Enum
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state.budget import Budget
 from autograd_fix.analysis.state.frames import Loop, Spot
 from autograd_fix.analysis.state.guards import NEVER, Guard, Guards
 from autograd_fix.analysis.state.tensors import Base, Data, Grad, Kind
-from autograd_fix.analysis.state.values import Flag, Function, Instance
+from autograd_fix.analysis.state.values import Flag, Instance
 
 if TYPE_CHECKING:
     from autograd_fix.analysis.index.source_files import Module
@@ -27,6 +28,8 @@ class Node:
     saves: tuple[Save, ...] = ()
     leaf: Base | None = None
     freed: Guard = NEVER
+    may_be_kept = False
+    """The backward that freed it came through a deferred call, which may have cut the graph."""
     last_backward: Backward | None = None
     deferred: tuple[int, ...] = ()
     """The deferred calls that made it or its model. Following them shows what it saves."""
@@ -102,16 +105,17 @@ class Write:
     uncertain: bool = False
     """The callee or the layer's class is a guess, so this counts for safety and never for an error."""
     arithmetic: bool = False
-    changes_dtype: bool = False
-    """Whether the out-of-place form may take another dtype from its operands."""
-    feels_autocast: bool = False
-    """Whether it would take another dtype if a caller had turned autocast on."""
+    promoting: tuple[Data, ...] = ()
+    """The operands whose dtype the out-of-place form would take, if it were the wider."""
+    passed_through: tuple[str, ...] = ()
+    met_a_layer: bool = False
+    """These two are as for its storage, at the time of the write."""
     twin_is_cast: bool = False
     """Whether autocast may give the out-of-place form another dtype."""
     needs_its_op: bool = False
     """Whether autocast would run the out-of-place form in half precision."""
     loses_layout: bool = False
-    """Whether the out-of-place form may make the result contiguous."""
+    """Whether the out-of-place form would make the result contiguous, and nothing shows that it is."""
     obstacle: str | None = None
     """Why the write cannot be made out of place."""
 
@@ -129,6 +133,9 @@ class Write:
     unfollowed: tuple[int, ...] = ()
     """The deferred calls that it depends on."""
     has_spoilt: bool = False
+    met_unseen_code: bool = False
+    """A callable out of sight, which may have saved the target, was given it or returned it."""
+    may_alias_a_save: bool = False
     is_dead_end: bool = False
     """No gradient can come back through it."""
     on_state: bool = False
@@ -183,11 +190,15 @@ class Backward:
     """The loops around it, each with the time at which the current iteration began."""
     starts: list[Node]
     guard: Guard
+    may_be_stale: bool = False
+    """On some path, guessed or not, it meets what was overwritten or freed."""
 
     @property
-    def is_in_a_loop(self) -> bool:
-        """One of unknown length, in which it has met itself."""
-        return any(loop.inexact for loop, _ in self.loops)
+    def is_in_sight(self) -> bool:
+        """Whether it reaches weights, and nothing on the way is the work of code that was not followed."""
+        return any(node.leaf for node in self.reached) and not any(
+            node.has_outside_input or (node.deferred and node.model is None) for node in self.reached
+        )
 
 
 @dataclass(eq=False)
@@ -199,12 +210,10 @@ class Clash:
     backward: Backward | None
     is_as_set: bool = True
     """Whether it happens with the settings that the code shows."""
-    is_in_next_call: bool = False
-    """Whether the write meets the saves only if its function is called again on the same tensor."""
-
-    @property
-    def is_by_a_candidate(self) -> bool:
-        return any(spot.frame.is_candidate for save in self.saves for spot in save.node.spot.chain())
+    is_only_kept: bool = False
+    """The result goes into a global, which may as well be a log."""
+    may_be_cut: bool = False
+    """Every way from the saves to a backward leads through a call that was not followed."""
 
 
 class Step(NamedTuple):
@@ -215,12 +224,8 @@ class Step(NamedTuple):
     guard: Guard
     is_resolved: bool
     """Whether all of them are known."""
-    receivers: tuple[Base, ...] = ()
-    """What it was called on, if that may be no optimizer at all."""
     deferred: tuple[int, ...] = ()
     """The deferred calls that may show its parameters."""
-    model: Base | None = None
-    """For a `load_state_dict`, the model out of sight whose weights it replaces."""
 
 
 class Tape:
@@ -232,13 +237,8 @@ class Tape:
         self.writes: list[Write] = []
         self.backwards: list[Backward] = []
         self.steps: list[Step] = []
-        self.reloads: list[Step] = []
         self.wanted: set[int] = set()
         """The deferred calls that may have saved a tensor that was then overwritten."""
-        self.factories: dict[int, Function] = {}
-        """The deferred calls of plain functions that were given no object, and so build their own."""
-        self.plain_factories: set[int] = set()
-        """Those of them that are not worth following until there is a suspicion."""
         self.stores = 0
         """How many objects have been put into lists."""
         self.sinks: Tensors = []
@@ -251,10 +251,6 @@ class Tape:
     def tick(self) -> int:
         self.clock += 1
         return self.clock
-
-    def has_run_before(self, write: Write) -> bool:
-        """Whether its site has run before."""
-        return any(each.spot.node is write.spot.node for each in self.writes if each is not write)
 
     def spoil_saves(self, write: Write) -> None:
         pending = [(write.guard, write.target.base)]
@@ -294,6 +290,14 @@ class Tape:
                     found.add(parent)
                     pending.append(parent)
         self._budget.spend(limits.VISIT_WORK * len(found))
+        return found
+
+    def surely_reached(self, starts: Iterable[Node], reached: dict[Node, Guard]) -> set[Node]:
+        """The reached nodes to which a way leads through no deferred call, as that may cut the graph."""
+        found = set(starts)
+        for node in reached:
+            if node in found and not any(save.is_deferred for save in node.saves):
+                found.update(parent for _, parent in node.parents)
         return found
 
     def leading_to_overwritten(self, tensors: Tensors) -> set[Node]:

@@ -6,27 +6,16 @@ a rewrite is safe. A `Base` holds what *does* share a version counter, and decid
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from enum import Enum, IntEnum
+from typing import TYPE_CHECKING
 
-from autograd_fix.analysis.index.enums import Enum, IntEnum
 from autograd_fix.analysis.state.guards import ALWAYS, NEVER, Guard
-from autograd_fix.analysis.state.values import Class, Flag, Instance, Value
+from autograd_fix.analysis.state.values import Flag, Instance, Value
 
 if TYPE_CHECKING:
-    from autograd_fix.analysis.index.source_files import Module
     from autograd_fix.analysis.state.frames import Frame, Spot
     from autograd_fix.analysis.state.tape import Node, Save, Write
-
-
-MIXED = "mixed"
-"""A dtype that is unknown, but shown to differ from the usual, as autocast's does."""
-
-
-MAYBE_DOUBLE = "float64 or narrower"
-"""A float64 operand widens a result only if it has dimensions."""
 
 
 class Kind(Enum):
@@ -43,8 +32,10 @@ class Grad(IntEnum):
     NO = 0
     MAYBE = 1
     LIKELY = 2
-    """The input of a module's `forward`, or the result of a submodule that is out of sight."""
-    YES = 3
+    """The input of a module's `forward`. That may as well be data, so it proves no error."""
+    LAYER = 3
+    """The result of a layer that is out of sight."""
+    YES = 4
 
 
 class Origin(Enum):
@@ -62,6 +53,18 @@ class Layout(Enum):
     STRIDED = "strided"
 
 
+class Precision:
+    """Stands for a dtype that is unknown. Tensors that have the same one surely have the same dtype."""
+
+    __slots__ = ("is_single", "sources")
+
+    def __init__(self, sources: tuple[Precision, ...] = (), is_single: bool = False) -> None:
+        self.sources = sources
+        """Without autocast, it is no wider than the widest of these."""
+        self.is_single = is_single
+        """It is torch's default, or that of a model's weights."""
+
+
 class Storage:
     origin = Origin.LOCAL
     name = ""
@@ -75,14 +78,22 @@ class Storage:
     """The calls, not yet followed, that produced it."""
     passed_to: tuple[int, ...] = ()
     """The calls, not yet followed, that received it."""
-    maybe_input: Storage | None = None
-    """The input of the callable that returned it, which a caller may show to be an identity."""
+    maybe_inputs: tuple[Storage, ...] = ()
+    """The inputs of the callable out of sight that returned it. That may have handed one of them back."""
+    is_from_a_layer = False
+    """That callable is a layer, whose class a caller may show."""
+    is_from_an_argument = False
+    """It was returned by a method of an argument, whose class a caller may show."""
+    passed_through: tuple[str, ...] = ()
+    """The names of the layers and the project's functions that it went into or came out of."""
+    met_a_layer = False
+    may_be_saved = False
+    """A callable out of sight was given it, or returned it."""
+    saved_as: frozenset[Base] = frozenset()
     is_reassigned = False
     """It is state that other functions assign."""
     project_method: str | None = None
     """It was returned by a method of this name, which the project defines for some class."""
-    is_at_a_patch = False
-    """It went into or came out of a function that other code replaces."""
     is_missing = False
     """It stands for an attribute that neither its class nor its constructor has set."""
     is_registry = False
@@ -100,11 +111,7 @@ class Base:
     fresh = False
     """Just allocated or cloned, and saved by nothing."""
     leaf: Node | None = None
-    annotation: tuple[Module, ast.expr] | None = None
-    """For an argument, the class that it is declared to have."""
     is_parameter = False
-    is_activation = False
-    """A layer of unknown class that was built with no sizes."""
     is_from_tensors = False
     """A deferred call made it of tensors, or with a model."""
     is_layer = False
@@ -116,8 +123,7 @@ class Base:
     """The module whose parameters it stands for, if its constructor had not run when they were listed."""
     stands_for_model = False
     """One tensor for all the parameters of a module of the project."""
-    clears_gradients = False
-    """`zero_grad` was called on it, so it is an optimizer or a model."""
+    is_frozen = False
     has_grad = False
     """Whether a backward has filled its `.grad`, so that a step will write it."""
     last_write: Write | None = None
@@ -160,14 +166,6 @@ class Restriction:
     """False where an op on the way may have made a copy, or where a list may have been iterated over."""
 
 
-class Candidates(NamedTuple):
-    """The project's classes that can be tried for the object out of sight that gave a value."""
-
-    key: int
-    """Of the call or the attribute."""
-    find: Callable[[], list[Class]]
-
-
 class Data(Value):
     """One reference to a tensor, an array or an object of unknown kind."""
 
@@ -179,18 +177,16 @@ class Data(Value):
     from_grad = False
     """Computed from a gradient, as an update is."""
     dtype: str | None = None
-    has_factory_dtype = False
-    """Its dtype is a factory's default, and does not follow the model's."""
+    _precision: Precision | None = None
     is_sparse = False
     layout = Layout.DENSE
-    may_be_permuted = False
+    is_contiguous = False
+    """Whether that is shown. `layout` is only what the code suggests."""
     is_view = False
     own_object: list[Frame] | None = None
     """Set for a view that is surely a Python object of its own, whose shape can change alone.
 
     The list stands for that object, and holds the frame that made it."""
-    may_view: Data | None = None
-    """What it is a view of if its index is a number, and a copy of if that is a tensor."""
     has_dimensions = False
     """It is known not to be 0-d, so that as an index it makes a copy."""
     restriction: Restriction | None = None
@@ -200,8 +196,6 @@ class Data(Value):
     """It stands for all the outputs of a split, and iterating over it gives each."""
     is_item = False
     """Taken out of something that may be a container."""
-    iterated_at: Spot | None = None
-    """The loop that took it out of an argument, which may be a tensor or a list."""
     produced_by: Write | None = None
     attributes: dict[str, Value] | None = None
     flag: Flag | None = None
@@ -209,7 +203,6 @@ class Data(Value):
     weights: Data | None = None
     """For a model that is out of sight, its parameters."""
     in_module = False
-    candidates: Candidates | None = None
     truth: Guard | None = None
     """For a comparison of what may be numbers, where it holds."""
 
@@ -225,6 +218,21 @@ class Data(Value):
     @property
     def kind(self) -> Kind:
         return self.base.kind
+
+    @property
+    def precision(self) -> Precision:
+        if self._precision is None:
+            self._precision = Precision()
+        return self._precision
+
+    @precision.setter
+    def precision(self, precision: Precision | None) -> None:
+        self._precision = precision
+
+    @property
+    def is_number_by_use(self) -> bool:
+        """Its kind is unknown, but the code tests it, counts with it or slices by it."""
+        return self.base.kind is Kind.UNKNOWN and self.base.used_as_number
 
     @property
     def level(self) -> Grad:
@@ -256,6 +264,7 @@ class Data(Value):
         """Another reference to the same thing."""
         other = Data.__new__(Data)
         other.__dict__ = self.__dict__.copy()
+        other._precision = self._precision = self._precision or Precision()
         return other
 
     def overlaps(self, other: Data) -> bool:

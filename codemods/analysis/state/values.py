@@ -14,7 +14,6 @@ from autograd_fix.facts import Variant
 
 if TYPE_CHECKING:
     from autograd_fix.analysis.index.source_files import FunctionNode, Module
-    from autograd_fix.analysis.state.attribute_uses import AttributeUses
     from autograd_fix.analysis.state.frames import Frame, Spot
     from autograd_fix.analysis.state.tensors import Data, Grad
 
@@ -53,6 +52,11 @@ class Flag(Const):
     def __init__(self, module: Module, node: ast.expr, watched: bool) -> None:
         super().__init__(True)
         self.module, self.node, self.watched = module, node, watched
+
+    @property
+    def is_swept(self) -> bool:
+        """Whether a loop over some model's layers sets it, so that no one layer is sure to have it."""
+        return self.node in self.module.switched_layers.values()
 
 
 NONE = Const(None)
@@ -250,6 +254,10 @@ class Instance(Holder):
     buffers: tuple[str, ...] = ()
     variant: Variant | None = None
     """What one of torch's layers does differently for an option that it was built with."""
+    repeats_closure = False
+    """L-BFGS runs its closure again after it has updated."""
+    has_computed_weight = False
+    """After `spectral_norm` or `weight_norm`, its `weight` is no parameter."""
     is_synced = False
     """Its batch norms have been converted to `SyncBatchNorm`."""
     is_lost = False
@@ -264,8 +272,6 @@ class Instance(Holder):
     """Set when its parameters are frozen or thawed, which holds for those that are yet to be built too."""
     is_root = False
     """Made up to run a method, so that its real class may be a subclass."""
-    uses: AttributeUses | None = None
-    """For a trainer whose step is being run."""
 
     def __init__(self, born: Guard, cls: Class | None, native: str | None) -> None:
         super().__init__(born)

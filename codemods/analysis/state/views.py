@@ -7,7 +7,7 @@ import ast
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state.machine import Machine
-from autograd_fix.analysis.state.tensors import Base, Data, Grad, Kind, Layout, Origin, Restriction
+from autograd_fix.analysis.state.tensors import Base, Data, Grad, Kind, Layout, Origin, Precision, Restriction
 from autograd_fix.analysis.state.values import Const, Items, Scalar, Value, options
 
 
@@ -25,7 +25,7 @@ def loose(m: Machine, data: Data, kind: Kind | None = None) -> Data:
     other.grad = data.level
     other.base = Base(kind or data.kind, data.base.born)
     other.base.fresh, other.base.is_from_tensors = data.base.fresh, data.base.is_from_tensors
-    other.restriction = other.weights = other.may_view = None
+    other.restriction = other.weights = None
     if data.base.history and not data.detached:
         other.base.history = data.base.history
     return other
@@ -47,6 +47,7 @@ def restricted(m: Machine, data: Data, op: str, node: Located) -> Data:
 def item(m: Machine, data: Data, key: object) -> Data:
     """What indexing gives when the value may be a container rather than a tensor."""
     other = loose(m, data, Kind.UNKNOWN)
+    other.precision = Precision((data.precision,)) if data.kind is Kind.TENSOR else None
     if data.base.items is None:
         data.base.items = {}
     other.base = data.base.items.setdefault(key, other.base)
@@ -69,8 +70,6 @@ def iterated(m: Machine, data: Data, split: object, index: int, node: Located) -
         other = view(data)
     else:
         other = item(m, data, index if split is data.base else (split, index))
-        if split is not data.base and data.kind is Kind.UNKNOWN and data.storage.origin is Origin.ARGUMENT:
-            other.iterated_at = None if data.is_item else m.spot(node)
     other.parts = (*data.parts, (split, index))
     if data.kind is Kind.TENSOR:
         other.own_object = [m.frame]
@@ -81,27 +80,18 @@ def is_array_index(node: ast.expr, index: Value) -> bool:
     """Whether only an array or a tensor takes this index."""
     if isinstance(node, ast.Tuple):
         return any(
-            isinstance(part, ast.Slice) or _is_axis(part) or _looks_like_mask(part) for part in node.elts
+            isinstance(part, ast.Slice) or _is_axis(part) or syntax.looks_like_mask(part)
+            for part in node.elts
         )
     if any(isinstance(option, Data) and option.dtype == "bool" for option in options(index)):
         return True
     return _is_axis(node) or (
-        _looks_like_mask(node) and not all(isinstance(o, (Scalar, Const)) for o in options(index))
+        syntax.looks_like_mask(node) and not all(isinstance(o, (Scalar, Const)) for o in options(index))
     )
 
 
 def _is_axis(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant) and node.value is ...
-
-
-def _looks_like_mask(node: ast.expr) -> bool:
-    if isinstance(node, ast.UnaryOp):
-        return isinstance(node.op, ast.Invert)
-    if isinstance(node, ast.BinOp) and isinstance(node.op, (ast.BitAnd, ast.BitOr)):
-        return _looks_like_mask(node.left) or _looks_like_mask(node.right)
-    if isinstance(node, (ast.Name, ast.Attribute)):
-        return syntax.last_name(node).lower().rstrip("s").endswith("mask")
-    return isinstance(node, ast.Compare)
 
 
 def index_parts(index: Value) -> list[Value]:
@@ -136,9 +126,7 @@ def is_basic(index: Value) -> bool:
 def sliced(m: Machine, data: Data, index: Value, node: ast.expr) -> Data:
     """Indexing that is not surely a copy."""
     other = view(data) if is_basic(index) or _are_numbers(index) else loose(m, data)
-    other.own_object = [m.frame]
-    if other.base is not data.base:
-        other.may_view = data.may_view or data
+    other.own_object, other.is_contiguous = [m.frame], False
     if isinstance(node, ast.Tuple) and other.layout is Layout.DENSE and not _only_adds_axes(node):
         other.layout = Layout.STRIDED
     if other.restriction is not None and other.restriction.op == "expand":

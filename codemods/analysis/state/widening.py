@@ -9,7 +9,7 @@ from autograd_fix.analysis import limits
 from autograd_fix.analysis.state.guards import NEVER, Guard, Unknown
 from autograd_fix.analysis.state.references import lose_track, read
 from autograd_fix.analysis.state.tape import Node
-from autograd_fix.analysis.state.tensors import MIXED, Data, Layout, Storage
+from autograd_fix.analysis.state.tensors import Data, Layout, Precision, Storage
 from autograd_fix.analysis.state.values import Const, Scalar, Value
 
 if TYPE_CHECKING:
@@ -76,7 +76,8 @@ def _merge(m: Machine, group: list[tuple[Guard, Data]]) -> Data:
     merged.base.born = min(data.base.born for _, data in group)
     merged.layout = next((data.layout for _, data in group if data.layout is not Layout.DENSE), Layout.DENSE)
     dtypes = {data.dtype for _, data in group}
-    merged.dtype = first.dtype if len(dtypes) == 1 else MIXED
+    merged.dtype = first.dtype if len(dtypes) == 1 else None
+    merged.precision = Precision(tuple(data.precision for _, data in group))
     parents = [(guard, node) for guard, data in group for node in data.nodes]
     if parents:
         merged.node = Node(m.tape.tick(), parents[0][1].spot, m.path, merged.grad, parents)
@@ -92,12 +93,15 @@ def _unite(m: Machine, storages: list[Storage]) -> Storage:
     whole.unobserved = sorted(writes, key=lambda write: write.time)
     whole.returned_by = tuple({key for each in members for key in each.returned_by})
     whole.passed_to = tuple({key for each in members for key in each.passed_to})
+    whole.maybe_inputs = tuple({other: None for each in members for other in each.maybe_inputs})
+    whole.passed_through = tuple({name: None for each in members for name in each.passed_through})
     for each in members:
         whole.escaped, whole.escaped_at = (
             m.guards.at_least(whole.escaped, each.escaped),
             whole.escaped_at or each.escaped_at,
         )
-        whole.maybe_input = whole.maybe_input or (None if each.maybe_input in members else each.maybe_input)
+        whole.met_a_layer |= each.met_a_layer
+        whole.project_method = whole.project_method or each.project_method
         whole.foreign_items |= each.foreign_items
     for each in members:
         each.__dict__ = whole.__dict__

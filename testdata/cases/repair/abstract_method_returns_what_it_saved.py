@@ -12,7 +12,7 @@ class Shortcut(nn.Module):
 
     def forward(self, x):
         y = self.branch(x)
-        y += x  # culprit
+        y += x  # suspect
         return y
 
 

@@ -11,7 +11,7 @@ class Head(nn.Module):
         self.act = ACTIVATIONS[activation]()
 
     def forward(self, x):
-        return self.act(torch.tanh(x))  # culprit
+        return self.act(torch.tanh(x))  # suspect
 
 
 def main():

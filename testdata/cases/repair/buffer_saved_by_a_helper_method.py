@@ -14,7 +14,7 @@ class Codebook(nn.Module):
     def forward(self, x):
         scores = self.scores(x)
         with torch.no_grad():
-            self.codes.mul_(0.9)  # culprit
+            self.codes.mul_(0.9)  # suspect
         return scores.softmax(-1)
 
 

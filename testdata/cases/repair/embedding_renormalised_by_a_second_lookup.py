@@ -10,7 +10,7 @@ class Scorer(nn.Module):
 
     def forward(self, x, ids):
         scores = x @ self.table.weight.t()
-        return scores.sum() + self.table(ids).sum()  # culprit
+        return scores.sum() + self.table(ids).sum()  # suspect
 
 
 def main():

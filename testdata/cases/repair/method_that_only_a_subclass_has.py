@@ -6,7 +6,7 @@ from torch import nn
 class Shortcut(nn.Module):
     def forward(self, x):
         y = self.branch(x)
-        y += x  # culprit
+        y += x  # suspect
         return y
 
 

@@ -9,7 +9,7 @@ class Observer(nn.Module):
         self.register_buffer("scale", torch.ones(1))
 
     def forward(self, x):
-        self.scale.copy_(x.detach().abs().max())  # culprit
+        self.scale.copy_(x.detach().abs().max())  # suspect
         return x / self.scale
 
 

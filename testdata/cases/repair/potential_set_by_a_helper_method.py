@@ -14,7 +14,7 @@ class Neuron(nn.Module):
     def forward(self, x):
         self.charge(x)
         spike = torch.sigmoid(self.potential - 1)
-        self.potential -= spike  # culprit
+        self.potential -= spike  # suspect
         return spike
 
 
