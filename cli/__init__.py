@@ -8,7 +8,7 @@ import os
 import sys
 
 PROGRAM = "autograd-fix"
-COMMANDS = ("run", "explain", "server")
+COMMANDS = ("cure", "run", "explain", "server")
 _NEW_OBJECTS_PER_COLLECTION = 2_000_000
 """At Python's default of 700, the collector visits the syntax trees so often that it triples a parse."""
 

@@ -6,46 +6,17 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from autograd_fix import __version__
-from autograd_fix.cli import COMMANDS, PROGRAM, console
+from autograd_fix.cli import COMMANDS, PROGRAM, console, flags
 from autograd_fix.cli.console import UsageError
+from autograd_fix.cli.flags import ACTIONS, FILES, FINDINGS, OUTPUT, option
 from autograd_fix.cli.formats import OutputFormat
 from autograd_fix.cli.job import Job
 from autograd_fix.cli.settings import Layer, SettingsFinder
-from autograd_fix.rules import Rule
-
-HELP = """\
-Usage: autograd-fix [OPTIONS] [PATH... | -]
-Find and fix the in-place writes that break PyTorch's backward pass.
-Examples:
-  autograd-fix .                    report; never writes
-  autograd-fix --minimal --diff .   the patch for the errors alone
-  autograd-fix --write src/         apply all safe fixes (also --fix)
-  autograd-fix run train.py         watch the real program for the faulty write
-  autograd-fix explain AGF101       a rule's page; with -, decode a pasted error
-  autograd-fix server               language server on stdio
-Options:
-  -i, --interactive  ask about each fix  --add-noqa      silence all findings
-  --since REF        only what changed since then   --fail-on SEVERITY
-  --minimal          no warnings         --unsafe-fixes  may change training
-  --assume-tensors   when nothing shows  --keep-dtype    cast results back
-  --select, --extend-select, --ignore RULES    codes, prefixes or names
-  --exclude, --extend-exclude GLOBS, --force-exclude, --no-respect-gitignore
-  --line-ranges START-END   only these lines   --isolated  no pyproject.toml
-  --stdin-filename PATH     where - belongs    -j, --jobs N  worker processes
-  --output-format full|concise|json|github|sarif, -o, --output-file PATH
-  --statistics, --absolute-paths, --exit-zero, -q, --quiet, -s, --silent
-  -v, --verbose   list declined writes, cleared faults and unfinished functions
-  --install-completion, --show-completion, -V, --version, -h, --help
-Exit code: 0 nothing left, 1 findings or a diff, 2 wrong usage or a failed file."""
 
 
-class _Command(TyperCommand):
-    def get_help(self, ctx: Any) -> str:
-        return HELP
-
+class _Command(flags.Command):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         is_filter = "-" in args and not {"--write", "--fix"}.isdisjoint(args)
         try:
@@ -62,10 +33,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def _complete_rule(incomplete: str) -> list[str]:
-    return [name for rule in Rule for name in (rule.code, rule.slug) if name.startswith(incomplete)]
-
-
 def _complete_command(incomplete: str) -> list[str]:
     """Offer nothing where a path fits, so that the shell completes it."""
     if not incomplete or not incomplete.isalpha() or any(Path().glob(incomplete + "*")):
@@ -73,45 +40,86 @@ def _complete_command(incomplete: str) -> list[str]:
     return [name for name in COMMANDS if name.startswith(incomplete)]
 
 
-_Rules = Annotated[list[str] | None, typer.Option(autocompletion=_complete_rule)]
-
 app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False)
 
 
-@app.command(cls=_Command, context_settings={"help_option_names": ["-h", "--help"]})
+@app.command(cls=_Command, context_settings=flags.SETTINGS)
 def check(
-    paths: Annotated[list[str] | None, typer.Argument(autocompletion=_complete_command)] = None,
-    diff: Annotated[bool, typer.Option("--diff")] = False,
-    write: Annotated[bool, typer.Option("--write", "--fix")] = False,
-    interactive: Annotated[bool, typer.Option("--interactive", "-i")] = False,
-    add_noqa: Annotated[bool, typer.Option("--add-noqa")] = False,
-    since: str | None = None,
-    minimal: bool | None = None,
-    unsafe_fixes: bool | None = None,
-    assume_tensors: bool | None = None,
-    keep_dtype: bool | None = None,
-    fail_on: str | None = None,
-    select: _Rules = None,
-    extend_select: _Rules = None,
-    ignore: _Rules = None,
-    exclude: list[str] | None = None,
-    extend_exclude: list[str] | None = None,
-    force_exclude: bool | None = None,
-    respect_gitignore: bool | None = None,
-    isolated: Annotated[bool, typer.Option("--isolated")] = False,
-    line_ranges: list[str] | None = None,
-    stdin_filename: str | None = None,
-    jobs: Annotated[int | None, typer.Option("--jobs", "-j", min=1, max=256)] = None,
-    output_format: OutputFormat = OutputFormat.full,
-    output_file: Annotated[str | None, typer.Option("--output-file", "-o")] = None,
-    absolute_paths: Annotated[bool, typer.Option("--absolute-paths")] = False,
-    statistics: Annotated[bool, typer.Option("--statistics")] = False,
-    exit_zero: Annotated[bool, typer.Option("--exit-zero")] = False,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v")] = False,
-    quiet: Annotated[bool, typer.Option("--quiet", "-q")] = False,
-    silent: Annotated[bool, typer.Option("--silent", "-s")] = False,
-    version: Annotated[bool, typer.Option("--version", "-V", callback=_print_version, is_eager=True)] = False,
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(
+            autocompletion=_complete_command,
+            help="Files, notebooks and folders, or `-` for standard input. The default is this folder.",
+            show_default=False,
+        ),
+    ] = None,
+    diff: Annotated[bool, option(ACTIONS, "Print the fixes as a patch.", "--diff")] = False,
+    write: Annotated[bool, option(ACTIONS, "Apply the fixes.", "--write", "--fix")] = False,
+    interactive: Annotated[bool, option(ACTIONS, "Ask about each fix.", "--interactive", "-i")] = False,
+    add_noqa: Annotated[bool, option(ACTIONS, "Silence every finding with a comment.", "--add-noqa")] = False,
+    minimal: flags.Minimal = None,
+    select: flags.Select = None,
+    extend_select: Annotated[list[str] | None, flags.rules("Report these rules as well.")] = None,
+    ignore: flags.Ignore = None,
+    since: Annotated[
+        str | None, option(FINDINGS, "Report only what is new since this commit.", metavar="REF")
+    ] = None,
+    line_ranges: Annotated[
+        list[str] | None, option(FINDINGS, "Report only these lines of one file.", metavar="START-END")
+    ] = None,
+    assume_tensors: flags.AssumeTensors = None,
+    unsafe_fixes: flags.UnsafeFixes = None,
+    keep_dtype: flags.KeepDtype = None,
+    exclude: Annotated[
+        list[str] | None, option(FILES, "Skip these files and folders.", metavar="GLOBS")
+    ] = None,
+    extend_exclude: Annotated[list[str] | None, option(FILES, "Skip these as well.", metavar="GLOBS")] = None,
+    force_exclude: Annotated[bool | None, option(FILES, "Skip an excluded file even if it is named.")] = None,
+    respect_gitignore: Annotated[
+        bool | None, option(FILES, "Skip what git ignores. This is the default.")
+    ] = None,
+    isolated: flags.Isolated = False,
+    stdin_filename: Annotated[
+        str | None, option(FILES, "Take standard input for this file.", metavar="PATH")
+    ] = None,
+    jobs: Annotated[
+        int | None, option(FILES, "Use this many processes.", "--jobs", "-j", min=1, max=256, metavar="N")
+    ] = None,
+    output_format: flags.Format = OutputFormat.full,
+    output_file: flags.OutputFile = None,
+    absolute_paths: flags.AbsolutePaths = False,
+    statistics: flags.Statistics = False,
+    fail_on: Annotated[
+        str | None,
+        option(
+            OUTPUT,
+            "Exit with code 1 only from this severity up: warning, suspect or error.",
+            metavar="SEVERITY",
+        ),
+    ] = None,
+    exit_zero: flags.ExitZero = False,
+    verbose: Annotated[
+        bool, option(OUTPUT, "List what was declined, cleared or cut short, and why.", "--verbose", "-v")
+    ] = False,
+    quiet: flags.Quiet = False,
+    silent: Annotated[bool, option(OUTPUT, "Print nothing but a patch.", "--silent", "-s")] = False,
+    version: Annotated[
+        bool,
+        typer.Option("--version", "-V", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
 ) -> None:
+    """Find and fix the in-place writes that break PyTorch's backward pass.
+
+    - `autograd-fix cure train.py` goes from a training that crashes to a proved patch.
+    - `autograd-fix explain post.txt` answers a pasted error or post, and `explain AGF101` a rule.
+    - `autograd-fix src/` reports from the source alone. Add `--diff` to see the fixes, or `--write`.
+    - `autograd-fix run train.py` only watches the program, or keeps it going.
+    - `autograd-fix server` is the language server.
+
+    For a model that you have installed, call `autograd_fix.out_of_place(model)` in your own code.
+
+    The exit code is 0 if nothing is left, 1 for findings or a patch, and 2 for wrong usage or a failed file.
+    """
     files = [Path(path) for path in paths or () if path != "-"]
     reads_stdin = "-" in (paths or ()) or (stdin_filename is not None and not files)
     source = sys.stdin.buffer.read() if reads_stdin else None
@@ -125,7 +133,7 @@ def check(
             raise UsageError("standard input cannot be checked together with other paths")
         if statistics and not (output_format.is_for_people or output_format is OutputFormat.json):
             raise UsageError(f"--statistics has no {output_format.value} format")
-        flags = Layer.from_flags(
+        given = Layer.from_flags(
             minimal=minimal,
             unsafe_fixes=unsafe_fixes,
             assume_tensors=assume_tensors,
@@ -142,13 +150,13 @@ def check(
         code, source = Job(
             mode="diff" if diff else "write" if write else "report",
             paths=files if files or reads_stdin else [Path()],
-            settings=SettingsFinder(flags, isolated=isolated),
+            settings=SettingsFinder(given, isolated=isolated),
             stdin=source,
             stdin_filename=Path(stdin_filename) if stdin_filename else None,
             line_ranges=tuple(map(_line_range, line_ranges)) if line_ranges else None,
             jobs=jobs,
             output_format=output_format,
-            output_file=Path(output_file) if output_file else None,
+            output_file=output_file,
             absolute_paths=absolute_paths,
             statistics=statistics,
             exit_zero=exit_zero,

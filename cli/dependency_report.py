@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from autograd_fix.trace.dependencies import dependencies
 from autograd_fix.trace.faults import Fault
 
 
-def ways_on(faults: Sequence[Fault], *, keeps_going: bool) -> Iterator[str]:
-    for each in dependencies(faults):
+def ways_on(faults: Sequence[Fault], *, keeps_going: bool, patch_file: Path | None = None) -> Iterator[str]:
+    for each in dependencies(tuple(faults)):
         yield f"A faulty write is inside {each.package or 'an installed package'}, which is never edited."
         if not keeps_going and each.can_keep_going:
             yield "To train today with right gradients and no edit, pass --keep-going."
-        if each.switches:
-            yield "To turn the layer's flag off, put this line in your own code once the model is built:"
-            yield "    " + "".join(f"{layer}.inplace = " for layer in each.switches) + "False"
-        if each.patch:
+        if each.models:
+            yield "To make the model work out of place, put this in your own code once it is built:"
+            yield from (
+                "    import autograd_fix",
+                *(f"    autograd_fix.out_of_place({name})" for name in each.models),
+            )
+        if each.patch and patch_file is not None:
+            yield f"The patch to send upstream is in {patch_file}."
+        elif each.patch:
             yield "The patch to send upstream:"
             yield from each.patch.decode(errors="replace").splitlines()

@@ -81,6 +81,7 @@ def _json(findings: Sequence[Finding], presentation: Presentation) -> str:
                 }
                 for each in finding.related
             ],
+            **presentation.more_fields,
         }
         for finding in findings
     ]

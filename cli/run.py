@@ -4,12 +4,13 @@ import importlib.machinery
 import importlib.util
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperCommand
 
+from autograd_fix.cli import flags
 from autograd_fix.cli.console import UsageError
+from autograd_fix.cli.flags import ACTIONS, option
 from autograd_fix.cli.formats import OutputFormat
 from autograd_fix.cli.report_file import check_report_path
 from autograd_fix.cli.run_job import RunJob
@@ -18,73 +19,56 @@ from autograd_fix.trace.journal import Plan
 from autograd_fix.trace.program import Program, as_command
 from autograd_fix.trace.requirements import TorchUnavailable, require_torch
 
-HELP = """\
-Usage: autograd-fix run [OPTIONS] SCRIPT | -m MODULE | -- COMMAND  [ARG...]
-Run a program, and name each write that breaks its backward pass.
-
-Examples:
-  autograd-fix run train.py --lr 0.1         what follows SCRIPT is the program's
-  autograd-fix run --steps 3 --diff train.py          three steps, then the patch
-  autograd-fix run --verify --write train.py          write it if it is proved
-  autograd-fix run -- torchrun --nproc-per-node 2 train.py   or bash, pytest, ...
-Options:
-  --steps N      stop after N optimizer steps
-  --keep-going   train on: copy what a write would spoil, and report each fault
-  --diff         only the patch on stdout      --write   apply it (also --fix)
-  --verify       run the patch, writing no file, and compare its gradients
-  --unsafe-fixes, --keep-dtype, --assume-tensors, --minimal, --isolated
-  --select, --ignore RULES    codes, prefixes or names
-  --output-format full|concise|json|github|sarif, -o, --output-file PATH
-  --statistics, --absolute-paths, --exit-zero, -q, --quiet, -h, --help
-Exit code: 1 after a fault, fixed or not; 2 wrong usage or a failed file;
-otherwise the program's own."""
-
-
-class _OneScreenHelp(TyperCommand):
-    def get_help(self, ctx: Any) -> str:
-        return HELP
-
+PROGRAM_FIRST = {**flags.SETTINGS, "allow_interspersed_args": False}
 
 app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False)
 
 
-@app.command(
-    cls=_OneScreenHelp,
-    context_settings={"help_option_names": ["-h", "--help"], "allow_interspersed_args": False},
-)
+@app.command(cls=flags.Command, context_settings=PROGRAM_FIRST)
 def run(
-    words: Annotated[list[str] | None, typer.Argument()] = None,
-    is_module: Annotated[bool, typer.Option("-m")] = False,
-    steps: Annotated[int | None, typer.Option(min=1)] = None,
-    keep_going: Annotated[bool, typer.Option("--keep-going")] = False,
-    diff: Annotated[bool, typer.Option("--diff")] = False,
-    write: Annotated[bool, typer.Option("--write", "--fix")] = False,
-    verify: Annotated[bool, typer.Option("--verify")] = False,
-    minimal: bool | None = None,
-    unsafe_fixes: bool | None = None,
-    assume_tensors: bool | None = None,
-    keep_dtype: bool | None = None,
-    select: list[str] | None = None,
-    ignore: list[str] | None = None,
-    isolated: Annotated[bool, typer.Option("--isolated")] = False,
-    output_format: OutputFormat = OutputFormat.full,
-    output_file: Annotated[Path | None, typer.Option("--output-file", "-o")] = None,
-    absolute_paths: Annotated[bool, typer.Option("--absolute-paths")] = False,
-    statistics: Annotated[bool, typer.Option("--statistics")] = False,
-    exit_zero: Annotated[bool, typer.Option("--exit-zero")] = False,
-    quiet: Annotated[bool, typer.Option("--quiet", "-q")] = False,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Changes nothing here.")] = False,
+    words: flags.Words = None,
+    is_module: flags.IsModule = False,
+    steps: flags.Steps = None,
+    keep_going: Annotated[
+        bool,
+        option(
+            ACTIONS, "Train on with right gradients, by copying what a write would spoil.", "--keep-going"
+        ),
+    ] = False,
+    diff: Annotated[bool, option(ACTIONS, "Print only the patch on standard output.", "--diff")] = False,
+    write: Annotated[bool, option(ACTIONS, "Apply the patch.", "--write", "--fix")] = False,
+    verify: Annotated[
+        bool, option(ACTIONS, "Run the patch first, and compare its gradients.", "--verify")
+    ] = False,
+    minimal: flags.Minimal = None,
+    select: flags.Select = None,
+    ignore: flags.Ignore = None,
+    assume_tensors: flags.AssumeTensors = None,
+    unsafe_fixes: flags.UnsafeFixes = None,
+    keep_dtype: flags.KeepDtype = None,
+    isolated: flags.Isolated = False,
+    output_format: flags.Format = OutputFormat.full,
+    output_file: flags.OutputFile = None,
+    upstream_patch: flags.UpstreamPatch = None,
+    absolute_paths: flags.AbsolutePaths = False,
+    statistics: flags.Statistics = False,
+    exit_zero: flags.ExitZero = False,
+    quiet: flags.Quiet = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", hidden=True)] = False,
 ) -> None:
-    if not words:
-        raise UsageError("name the program: `autograd-fix run SCRIPT`, `run -m MODULE` or `run -- COMMAND`")
+    """Run a program, and name each write that breaks its backward pass.
+
+    - `autograd-fix run train.py --lr 0.1` stops at the first faulty backward.
+    - `autograd-fix run --keep-going train.py` trains on, with no edit.
+    - `autograd-fix run -- torchrun --nproc-per-node 2 train.py` takes any command.
+
+    To go from the crash to a proved patch in one command, use `autograd-fix cure`.
+
+    The exit code is 1 after a fault, fixed or not, and 2 after wrong usage. Otherwise it is the program's.
+    """
     if diff and write:
         raise UsageError("--diff and --write cannot be used together")
-    if statistics and not (output_format.is_for_people or output_format is OutputFormat.json):
-        raise UsageError(f"--statistics has no {output_format.value} format")
-    program = _program(words, is_module)
-    if output_file is not None:
-        check_report_path(output_file, program.scripts)
-    flags = Layer.from_flags(
+    given = Layer.from_flags(
         minimal=minimal,
         unsafe_fixes=unsafe_fixes,
         assume_tensors=assume_tensors,
@@ -92,24 +76,48 @@ def run(
         select=select,
         ignore=ignore,
     )
-    settings = SettingsFinder(flags, isolated=isolated)
-    # A wrong setting must not surface only after hours of training.
-    settings.for_folder(program.scripts[0].parent if program.scripts else Path.cwd())
+    reports = [output_file, upstream_patch]
+    program, settings = prepare("run", words, is_module, given, isolated, reports, output_format, statistics)
     job = RunJob(
         program,
         Plan(steps, keep_going),
         mode="diff" if diff else "write" if write else "report",
         verify=verify,
         settings=settings,
-        rules=Settings().overridden(flags).rules,
+        rules=Settings().overridden(given).rules,
         output_format=output_format,
         output_file=output_file,
+        upstream_patch=upstream_patch,
         absolute_paths=absolute_paths,
         statistics=statistics,
         exit_zero=exit_zero,
         quiet=quiet,
     )
     raise typer.Exit(job.run())
+
+
+def prepare(
+    command: str,
+    words: list[str] | None,
+    is_module: bool,
+    given: Layer,
+    isolated: bool,
+    reports: list[Path | None],
+    output_format: OutputFormat,
+    statistics: bool,
+) -> tuple[Program, SettingsFinder]:
+    """A wrong flag or setting must not surface only after hours of training."""
+    if not words:
+        forms = f"`autograd-fix {command} SCRIPT`, `{command} -m MODULE` or `{command} -- COMMAND`"
+        raise UsageError(f"name the program: {forms}")
+    if statistics and not (output_format.is_for_people or output_format is OutputFormat.json):
+        raise UsageError(f"--statistics has no {output_format.value} format")
+    program = _program(words, is_module)
+    for path in filter(None, reports):
+        check_report_path(path, program.scripts)
+    settings = SettingsFinder(given, isolated=isolated)
+    settings.for_folder(program.scripts[0].parent if program.scripts else Path.cwd())
+    return program, settings
 
 
 def _program(words: list[str], is_module: bool) -> Program:

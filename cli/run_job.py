@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import shlex
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TextIO
 
 from autograd_fix.cli import PROGRAM, console, formats
 from autograd_fix.cli.console import UsageError, display_path, emit, printable
@@ -26,14 +28,16 @@ from autograd_fix.fixing.engine import FileChange
 from autograd_fix.rules import Rule
 from autograd_fix.source.errors import SourceError
 from autograd_fix.trace import launch
-from autograd_fix.trace.faults import state_of_gradients
+from autograd_fix.trace.comparison import Verdict
+from autograd_fix.trace.dependencies import dependencies
+from autograd_fix.trace.faults import Fault, state_of_gradients
 from autograd_fix.trace.journal import Plan
 from autograd_fix.trace.launch import Outcome
 from autograd_fix.trace.program import Program
 from autograd_fix.trace.repair import Repair
 from autograd_fix.trace.rerun.runner import Runner, what_is_repeated
 from autograd_fix.trace.signals import Signals
-from autograd_fix.trace.verify import Verdict, Verifier
+from autograd_fix.trace.verify import Verifier
 
 _STDERR = 2
 
@@ -60,6 +64,7 @@ class RunJob:
     """From the flags alone: a setting or a `noqa` withholds a fix, but hides no traced fault."""
     output_format: OutputFormat
     output_file: Path | None
+    upstream_patch: Path | None
     absolute_paths: bool
     statistics: bool
     exit_zero: bool
@@ -68,8 +73,7 @@ class RunJob:
     def run(self) -> int:
         signals, rank, started = Signals(), launch.torchrun_rank(), time.time()
         runner = self._runner(signals, rank)
-        report_is_data = not self.output_format.is_for_people and self.output_file is None
-        stdout = _STDERR if self.mode == "diff" or report_is_data else None
+        stdout = _STDERR if self._keeps_stdout else None
         with contextlib.ExitStack() as holding:
             holding.enter_context(signals.held())
             try:
@@ -80,19 +84,25 @@ class RunJob:
                     outcome = launch.run_as_rank(self.program, self.plan, signals, stdout, rank)
             except OSError as error:
                 raise UsageError(f"cannot run {self.program.target}: {error}") from None
-            verifier = Verifier(runner, outcome.record, self.plan.steps) if runner else None
-            return outcome.status if rank else self._conclude(outcome, started, verifier)
+            return outcome.status if rank else self._conclude(outcome, started, runner)
+
+    @property
+    def _keeps_stdout(self) -> bool:
+        """Whether standard output is for a patch or for data, so that the program's own goes to stderr."""
+        return self.mode == "diff" or (not self.output_format.is_for_people and self.output_file is None)
+
+    def _rank_refusal(self) -> str:
+        return f"--verify must start the ranks itself: `{PROGRAM} run --verify -- torchrun ...`"
 
     def _runner(self, signals: Signals, rank: int | None) -> Runner | None:
         if not self.verify:
             return None
         if rank is not None:
-            raise UsageError(
-                f"--verify must start the ranks itself: `{PROGRAM} run --verify -- torchrun ...`"
-            )
+            raise UsageError(self._rank_refusal())
         return Runner(signals)
 
-    def _conclude(self, outcome: Outcome, started: float, verifier: Verifier | None) -> int:
+    def _conclude(self, outcome: Outcome, started: float, runner: Runner | None) -> int:
+        verifier = Verifier(runner, outcome.record, self.plan.steps) if runner else None
         faults = [fault for fault in outcome.record.faults if fault.rule in self.rules]
         repair = Repair(
             faults,
@@ -102,19 +112,16 @@ class RunJob:
             circumstances=outcome.record.circumstances,
         )
         stream = sys.stderr if self.mode == "diff" else sys.stdout
-        report = self._render(repair.findings, self.output_file is None and console.wants_colour(stream))
-        if self.output_file is None:
-            emit(report, stream)
-        else:
-            write_report(self.output_file, report)
-
+        self._report(repair.findings, faults, stream)
         patching = self._patch(repair, verifier)
         for problem in patching.problems:
             console.complain(problem)
         lines = (
-            [] if self.quiet else [*self._about_run(outcome, repair), *self._about_fixes(repair, patching)]
+            []
+            if self.quiet
+            else [*self._about_run(outcome, len(repair.findings)), *self._about_fixes(repair, patching)]
         )
-        lines += [] if self.quiet else ways_on(faults, keeps_going=self.plan.keep_going)
+        lines += [] if self.quiet else self._ways_on(faults)
         if self.plan.keep_going and outcome.record.faults:
             lines.append(f"With --keep-going, {state_of_gradients(outcome.record.faults)}.")
         if verifier:
@@ -123,8 +130,11 @@ class RunJob:
             lines.append(
                 f"{verdict.result}: {verdict.reason}." if verdict else "There is no patch to verify."
             )
-        if outcome.record.untraced and outcome.failed:
-            lines += answer_to_crash(outcome.record.crash)
+        lines += self._about_crash(outcome)
+        is_settled = self.mode != "report" or self.plan.keep_going or self.quiet
+        if faults and not is_settled:
+            command = shlex.join([PROGRAM, "cure", *self.program.words])
+            lines.append(f"Next, `{command}` looks for a patch and proves it by running it.")
         # A working program's stdout stays its own.
         is_for_people = self.output_format.is_for_people and faults
         emit("".join(printable(line) + "\n" for line in lines), stream if is_for_people else sys.stderr)
@@ -135,13 +145,43 @@ class RunJob:
             return console.EXIT_FINDINGS
         return 0 if faults and not outcome.failed else outcome.status
 
-    def _render(self, findings: list[Finding], colour: bool) -> str:
+    def _report(
+        self,
+        findings: list[Finding],
+        faults: list[Fault],
+        stream: TextIO,
+        shows_cures: bool = True,
+        more: Mapping[str, object] | None = None,
+    ) -> None:
+        """`more` are further fields for each finding in JSON."""
+        upstream = b"".join(each.patch for each in dependencies(tuple(faults)))
+        if self.upstream_patch is not None and upstream:
+            write_report(self.upstream_patch, upstream.decode(errors="replace"))
+        presentation = Presentation(
+            self.output_file is None and console.wants_colour(stream),
+            self.absolute_paths,
+            unsafe_in=self.settings.allows_unsafe_fixes,
+            shows_cures=shows_cures,
+            more_fields={
+                **(more or {}),
+                **({"upstream_patch": upstream.decode(errors="replace")} if upstream else {}),
+            },
+        )
         if self.statistics:
-            return formats.statistics(findings, self.output_format)
-        return formats.render(
-            findings,
-            self.output_format,
-            Presentation(colour, self.absolute_paths, unsafe_in=self.settings.allows_unsafe_fixes),
+            report = formats.statistics(findings, self.output_format)
+        else:
+            report = formats.render(findings, self.output_format, presentation)
+        if self.output_file is None:
+            emit(report, stream)
+        else:
+            write_report(self.output_file, report)
+
+    def _ways_on(self, faults: list[Fault]) -> list[str]:
+        return list(ways_on(faults, keeps_going=self.plan.keep_going, patch_file=self.upstream_patch))
+
+    def _about_crash(self, outcome: Outcome) -> list[str]:
+        return (
+            list(answer_to_crash(outcome.record.crash)) if outcome.record.untraced and outcome.failed else []
         )
 
     def _patch(self, repair: Repair, verifier: Verifier | None) -> _Patching:
@@ -152,7 +192,7 @@ class RunJob:
             if verifier and patching.changes:
                 contents = {change.path: change.after for change in patching.changes}
                 patching.verdict = verifier.verify(
-                    contents, is_safe=not any(map(self._gets_unsafe_fix, repair.findings))
+                    contents, keeps_gradients=not any(map(self._changes_training, repair.findings))
                 )
             if self.mode == "diff":
                 patch = Patch(patching.changes)
@@ -162,14 +202,14 @@ class RunJob:
             patching.problems = engine.original_report().problems
         return patching
 
-    def _gets_unsafe_fix(self, finding: Finding) -> bool:
-        is_unsafe = finding.fix is not None and finding.fix.safety == "unsafe"
-        return is_unsafe and self.settings.selection_for(finding.path).would_apply(finding)
+    def _changes_training(self, finding: Finding) -> bool:
+        is_inexact = finding.fix is not None and not finding.fix.keeps_gradients
+        return is_inexact and self.settings.selection_for(finding.path).would_apply(finding)
 
-    def _about_run(self, outcome: Outcome, repair: Repair) -> Iterator[str]:
+    def _about_run(self, outcome: Outcome, faults: int) -> Iterator[str]:
         record = outcome.record
-        if repair.findings:
-            yield f"Traced {counted(len(repair.findings), 'fault')}."
+        if faults:
+            yield f"Traced {counted(faults, 'fault')}."
         elif record.faults:
             yield "Every traced fault is of a rule that --select or --ignore leaves out."
         elif record.ran_backward:
@@ -196,10 +236,7 @@ class RunJob:
         safeties = [finding.fix and finding.fix.safety for finding in repair.findings]
         files = counted(len(patching.changes), "file")
         fixes = counted(sum(change.fixes for change in patching.changes), "finding")
-        if self.mode == "report" and "safe" in safeties:
-            curable = counted(safeties.count("safe"), "fault")
-            yield f"`run --diff` shows the fix for {curable}, and `run --write` applies it."
-        elif self.mode == "write" and patching.is_refuted:
+        if self.mode == "write" and patching.is_refuted:
             yield "Wrote nothing, since the patch is not proved; `run --diff` shows it."
         elif self.mode == "write" and patching.changes:
             yield f"Fixed {fixes} in {files}. Run again: a later backward may have faults of its own."
@@ -210,8 +247,8 @@ class RunJob:
             for finding in repair.findings
             if finding.fix and not self.settings.selection_for(finding.path).would_apply(finding)
         ]
-        if withheld:
-            yield f"--unsafe-fixes cures {counted(len(withheld), 'fault')}, by changing what is trained."
+        if withheld and self.mode != "report":
+            yield f"--unsafe-fixes cures {counted(len(withheld), 'fault')}, and may change what is trained."
         for path, reason in repair.off_limits.items():
             yield f"{display_path(path)} {reason}, so it gets no fix."
         if any(fault.is_recomputed and not fault.rule.is_of_training for fault in repair.faults):

@@ -6,8 +6,8 @@ import functools
 import shlex
 import textwrap
 import unicodedata
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +32,9 @@ class Presentation:
     """The files that the user named, if fixes are limited to them."""
     unsafe_in: Callable[[Path], bool] = lambda _: False
     """Whether unsafe fixes have been asked for in a file."""
+    shows_cures: bool = True
+    more_fields: Mapping[str, object] = field(default_factory=dict)
+    """For each finding in JSON."""
 
     def name(self, path: Path) -> str:
         return str(path) if self.absolute_paths else display_path(path)
@@ -119,7 +122,7 @@ class _Excerpts:
                 where = place(printable(self._presentation.name(path)), cell, here[0].line)
                 lines.append(f"{self._margin(' ' * width + '-->')} {where}")
             lines += self._excerpt(here, width)
-        return [*lines, *self._cures(finding, " " * width)]
+        return [*lines, *(self._cures(finding, " " * width) if self._presentation.shows_cures else ())]
 
     def _excerpt(self, marks: list[_Mark], width: int) -> list[str]:
         gutter = self._margin(" " * width + " |")

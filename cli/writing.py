@@ -7,7 +7,7 @@ import os
 import signal
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from autograd_fix.fixing.engine import Engine, FileChange
@@ -29,6 +29,15 @@ def write_changes(engine: Engine, changes: Iterable[FileChange]) -> list[FileCha
             for path in abandoned & written.keys():
                 _restore(written.pop(path), engine)
     return list(written.values())
+
+
+def write_together(changes: Sequence[FileChange]) -> None:
+    """Write all of them, or raise and leave all as they were."""
+    with _uninterrupted(), contextlib.ExitStack() as undo:
+        for change in changes:
+            write_file(change.path, change.before, change.after)
+            undo.callback(write_file, change.path, change.after, change.before)
+        undo.pop_all()
 
 
 def _restore(change: FileChange, engine: Engine) -> None:

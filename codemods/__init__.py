@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from autograd_fix.api import FixResult, check_source, fix_source
     from autograd_fix.findings import Finding
+    from autograd_fix.live import out_of_place
     from autograd_fix.options import Options
     from autograd_fix.source.errors import SourceError
 
 __version__ = "0.3.0"
-__all__ = ["Finding", "FixResult", "Options", "SourceError", "check_source", "fix_source"]
+__all__ = ["Finding", "FixResult", "Options", "SourceError", "check_source", "fix_source", "out_of_place"]
 
 _HOMES = {
     "Finding": "findings",
@@ -21,6 +22,7 @@ _HOMES = {
     "SourceError": "source.errors",
     "check_source": "api",
     "fix_source": "api",
+    "out_of_place": "live",
 }
 
 

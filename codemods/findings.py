@@ -18,6 +18,8 @@ Severity = Literal["error", "suspect", "warning"]
 FAULTS: tuple[Severity, ...] = ("error", "suspect")
 SEVERITIES: tuple[Severity, ...] = (*FAULTS, "warning")
 Safety = Literal["safe", "unsafe"]
+Shape = Literal["tensor", "optional", "tuple", "either", "list"]
+"""What holds a graph. `either` is a tensor or a tuple of them, as the state of an RNN is."""
 
 
 class Doubt(Enum):
@@ -89,6 +91,10 @@ class Fix:
     previews: tuple[Preview, ...] = field(default=(), compare=False, repr=False)
     fallbacks: tuple[Fix, ...] = field(default=(), compare=False, repr=False)
     """The cures to try in turn if this one fails."""
+    keeps_gradients: bool = field(default=True, compare=False, repr=False)
+    """Whether it is meant to give the gradients of the program as written, so that a run can check it."""
+    may_freeze: bool = field(default=True, compare=False, repr=False)
+    """If it does not: whether it is still a cure when some parameters get no gradient after it."""
 
 
 @dataclass(frozen=True)
@@ -146,6 +152,32 @@ class Place:
     span: Span | None = None
 
 
+Calls = tuple[Place, ...]
+"""A place in the user's code, then the calls that led to it."""
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A variable, or an attribute or item under one, that brought an older graph to a backward."""
+
+    path: str
+    shape: Shape
+    depth: int
+    """The index, in the backward's calls, of the function that has the variable."""
+    was_sent_backward: bool
+    was_the_loss: bool
+
+
+@dataclass(frozen=True)
+class TracedTraining:
+    cause: Calls
+    """The step, or the backward that freed the graph."""
+    backward: Calls
+    forward: Calls = ()
+    is_freed: bool = False
+    holders: tuple[Holder, ...] = ()
+
+
 @dataclass(frozen=True)
 class TracedFault:
     """A fault that the tracer proved, for the static passes to cure."""
@@ -157,3 +189,4 @@ class TracedFault:
     """Whether the op at `save` kept its result rather than one of its operands."""
     layer: Place | None = None
     """Where the layer was built, if an `inplace=True` layer made the write."""
+    training: TracedTraining | None = None

@@ -23,6 +23,8 @@ class Sandbox:
         self.program = shutil.which("autograd-fix", path=search)
         assert self.program, "install the project first: scripts/test does"
 
+    is_program_failing = False
+
     def write(self, name: str, content: str | bytes) -> Path:
         path = self.root / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -39,7 +41,7 @@ class Sandbox:
         done = subprocess.run([self.program, *words], input=data, capture_output=True, **keywords)
         done.raw = done.stdout
         done.stdout, done.stderr = (each.decode(errors="replace") for each in (done.stdout, done.stderr))
-        assert "Traceback" not in done.stderr, done.stderr
+        assert self.is_program_failing or "Traceback" not in done.stderr, done.stderr
         return done
 
     def findings(self, *words: str, **keywords) -> list[dict]:

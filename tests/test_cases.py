@@ -24,7 +24,8 @@ def each_case(*groups):
 def why_wrong(case, files):
     """None if the program computes what one of the case's references does."""
     accepted = [run(each) for each in case.references]
-    accepted = accepted or [run(case.files, copying_saves=case.group == "repair")]
+    if not accepted or case.accepts_as_written:
+        accepted.append(run(case.files, copying_saves=case.group != "preserve"))
     assert all(each.returned is not None for each in accepted), f"a reference gives nothing: {accepted}"
     reasons = [run(files).differs_from(each) for each in accepted]
     return reasons[0] if all(reasons) else None

@@ -1,5 +1,6 @@
 """The modes, flags and exit codes of the main command, and how it finds files."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -8,7 +9,6 @@ import pytest
 from samples import FAULTY, SPLIT, WORKING, fixed
 
 from autograd_fix import __version__
-from autograd_fix.cli.check import HELP, app
 from autograd_fix.cli.discovery import is_generated
 
 
@@ -146,16 +146,15 @@ def test_headers_that_say_generated(header, expected):
     assert is_generated(header) is expected
 
 
-def test_help_fits_one_screen_and_names_every_flag(sandbox):
+@pytest.mark.parametrize("command", ["check", "run", "cure"])
+def test_help_has_a_sentence_for_each_option(sandbox, command):
     from typer.main import get_command
 
-    lines = sandbox.run("--help").stdout.splitlines()
-    assert len(lines) <= 24
-    assert max(map(len, lines)) <= 80
-    for parameter in get_command(app).params:
-        assert parameter.name == "paths" or any(
-            name in HELP for name in parameter.opts + parameter.secondary_opts
-        )
+    text = sandbox.run(command, "--help", env={**sandbox.env, "COLUMNS": "200"}).stdout
+    for parameter in get_command(importlib.import_module(f"autograd_fix.cli.{command}").app).params:
+        if not parameter.hidden:
+            assert parameter.help.endswith(".")
+            assert parameter.name in ("paths", "words") or parameter.opts[0] in text
 
 
 def test_shell_completion(sandbox):

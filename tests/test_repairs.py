@@ -170,6 +170,11 @@ def test_a_carried_state_is_detached(keywords):
               return list(cell.parameters())
     """
     patch = template.format("batch, state", keywords, "+         state = state.detach()")
+    if keywords:  # which is then needless
+        line = "          state.sum().backward(retain_graph=True)"
+        patch = patch.replace(
+            f"        {line}", f"        -{line[1:]}\n        +         state.sum().backward()"
+        )
     check_repair(
         patch, "AGF202", template.format("batch, torch.tensor(state.tolist())", keywords, ""), UNSAFE
     )

@@ -26,12 +26,16 @@ layer = nn.Linear(4, 8)
 both = layer(torch.randn(3, 4))
 (0.5 * both[:, :4].sum(0) @ both[:, 4:].sum(0)).backward()
 """,
+    Rule.UNBATCHED_WRITE: """
+weight = torch.ones(3, requires_grad=True)
+(torch.randn(4, 3) * weight).sum().backward()
+""",
     Rule.STALE_STEP: """
 generator, critic = nn.Linear(2, 4), nn.Linear(4, 1)
 noise = torch.randn(8, 2)
 for sign, model in ((1, critic), (-1, generator)):
     (sign * critic(generator(noise)).mean()).backward(inputs=list(model.parameters()))
-    torch.optim.SGD(model.parameters(), lr=0.1).step()
+torch.optim.SGD([*generator.parameters(), *critic.parameters()], lr=0.1).step()
 """,
     Rule.CARRIED_GRAPH: """
 cell = nn.RNNCell(4, 4)

@@ -24,6 +24,8 @@ MODELS_BUDGET = 40_000
 """For training code with its models, which are followed only to settle a suspicion or for a hook."""
 BUILDING_BUDGET = 20_000
 """For the models that a trainer's constructor builds, to the same end."""
+LIVE_MODEL_BUDGET = 3_000_000
+"""For all that one call of `out_of_place` follows."""
 OVERDRAFT = 15_000
 """Work that cannot be put off may overrun a budget by this much. Then the run stops."""
 CALLERS_BUDGET = 25_000

@@ -99,6 +99,12 @@ _FIXED: dict[Kind, tuple[str, str, str, tuple[Rule, ...]]] = {
         "Clone the tensor outside the block, or use torch.no_grad() in place of inference_mode().",
         (),
     ),
+    Kind.VMAP: (
+        "Under vmap, a value for each sample was written into a tensor that all samples share.",
+        "A tensor from torch.zeros has no batch dimension, so it has no room for them.",
+        "Rebind (total = total + x), or make the tensor from a mapped one (x.new_zeros(2)).",
+        (Rule.UNBATCHED_WRITE,),
+    ),
     Kind.OUT_ARGUMENT: (
         "A function was called with out= on a tensor that requires grad.",
         "Autograd has no derivatives for the out= forms.",

@@ -21,6 +21,7 @@ class Kind(Enum):
     INFERENCE_TENSOR = (
         "InplaceupdatetoinferencetensoroutsideInferenceMode|Inferencetensorscannotbesavedforbackward"
     )
+    VMAP = "vmap:inplacearithmetic"
     OUT_ARGUMENT = r"functionswithout=\.\.\.argumentsdon.tsupportautomaticdifferentiation"
 
 

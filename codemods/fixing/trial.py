@@ -15,6 +15,7 @@ from autograd_fix.fixing.unbound import maybe_unbound
 from autograd_fix.source.document import Document
 from autograd_fix.source.lines import Change, line_changes, moved_range
 
+CANNOT_BE_WRITTEN = "it does not fit the layout of these lines"
 SURVIVES = "the fault is still there after it"
 BRINGS_A_FAULT = "it brings another fault"
 LEAVES_UNBOUND = "it leaves a name unbound"
@@ -64,6 +65,8 @@ def _failures(
     recheck: Recheck,
 ) -> dict[int, str]:
     """Fixes that overlap an earlier one are left for the round in which they are applied."""
+    if blank := [index for index, each in candidates.items() if not each.edits]:
+        return dict.fromkeys(blank, CANNOT_BE_WRITTEN)
     tried = compatible({index: each.edits for index, each in sorted(candidates.items())})
     if not tried:
         return {}

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
-from autograd_fix.findings import Edit, Finding, Note, Preview, Related, Severity, Span, TracedFault
+from autograd_fix.findings import Edit, Finding, Fix, Note, Preview, Related, Severity, Span, TracedFault
 from autograd_fix.fixing.deep_stack import on_deep_stack
 from autograd_fix.fixing.selection import Selection
 from autograd_fix.fixing.trial import try_fixes
@@ -132,6 +132,12 @@ class Workspace:
     def inspect(self, target: Target, render: Rendering) -> Inspection | SourceError:
         return self._guarded(target.path, lambda: self._inspect(target, render))
 
+    def alternatives(
+        self, target: Target
+    ) -> list[tuple[Finding, list[tuple[Fix, list[Edit]]]]] | SourceError:
+        """For each traced fault all its fixes, plainest first, for a run to check."""
+        return self._guarded(target.path, lambda: self._alternatives(target))
+
     def edit(self, path: Path, edits: list[Edit], bases: set[Basis]) -> Edited | SourceError:
         """What the file would become, verified. The workspace does not change."""
         return self._guarded(path, lambda: self._edit(path, edits, bases))
@@ -199,6 +205,21 @@ class Workspace:
             },
             needs_second_look=report.needs_second_look,
         )
+
+    def _alternatives(self, target: Target) -> list[tuple[Finding, list[tuple[Fix, list[Edit]]]]]:
+        project, checker = self._opened(target)
+        report = checker.check(target.path, target.traced, is_checked_by_a_run=True)
+        return [
+            (
+                each,
+                [
+                    (fix, fix.render())
+                    for fix in ((each.fix, *each.fix.fallbacks) if each.fix else ())
+                    if fix.render
+                ],
+            )
+            for each in target.selection.wanted(report.findings, project.document(target.path))
+        ]
 
     def _recheck(self, target: Target, edited: Mapping[Path, Document]) -> list[Finding]:
         project, checker = self._opened(target)

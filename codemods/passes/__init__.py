@@ -12,11 +12,11 @@ from autograd_fix.passes import (
     inplace_flag,
     inplace_method,
     item_assignment,
-    no_grad,
     out_argument,
     plain_views,
     protect_saved,
     training_loop,
+    with_block,
 )
 
 _PASSES: dict[type[cures.Cure], Callable[[Any], list[Edit]]] = {
@@ -27,11 +27,16 @@ _PASSES: dict[type[cures.Cure], Callable[[Any], list[Edit]]] = {
     cures.UseTwin: inplace_method.use_twin,
     cures.DropOut: out_argument.drop_out,
     cures.CloneExpression: protect_saved.clone,
-    cures.WithoutGrad: no_grad.wrap,
+    cures.WithoutGrad: with_block.wrap,
     cures.IndexInstead: plain_views.index_instead,
     cures.Recompute: training_loop.recompute,
     cures.Detach: training_loop.detach,
-    cures.RetainGraph: training_loop.retain_graph,
+    cures.DetachExpression: training_loop.detach_expression,
+    cures.SetKeyword: training_loop.set_keyword,
+    cures.InsertAfter: training_loop.insert_after,
+    cures.MoveAfter: training_loop.move_after,
+    cures.GradientFirst: training_loop.gradient_first,
+    cures.CopyingSaves: with_block.wrap,
 }
 
 

@@ -22,6 +22,10 @@ def clone_first(cure: CloneThenAssign) -> list[Edit]:
     import libcst as cst
 
     name = splicing.unused_name(module, statement, "value", f"{syntax.last_name(cure.target) or 'new'}_value")
+    if cure.is_batched:
+        clone = (
+            f"{target} = {name}.new_empty({target}.shape, dtype={target}.dtype).copy_({target}){separator}"
+        )
     old = splicing.parse_statement(module, statement)
     assert isinstance(old, cst.Assign | cst.AugAssign)
     computed = cst.Assign([cst.AssignTarget(cst.Name(name))], old.value)

@@ -8,7 +8,4 @@ from autograd_fix.passes import splicing
 
 
 def clone(cure: CloneExpression) -> list[Edit]:
-    module, expression = cure.module, cure.expression
-    if splicing.is_primary(expression):
-        return [splicing.suffix(module, expression, ".clone()")]
-    return [splicing.replace(module, expression, f"({splicing.text(module, expression)}).clone()")]
+    return [splicing.with_method(cure.module, cure.expression, "clone")]

@@ -26,7 +26,7 @@ def text(module: Module, node: Located) -> str:
 
 def one_line(module: Module, node: ast.expr) -> str:
     """For code that is repeated elsewhere, where its line breaks and comments do not belong."""
-    return text(module, node) if node.lineno == node.end_lineno else ast.unparse(node)
+    return module.spelling(node)
 
 
 def parse_statement(module: Module, node: ast.stmt) -> cst.BaseSmallStatement:
@@ -101,6 +101,12 @@ def unused_name(module: Module, near: Located, *wishes: str) -> str:
 def is_primary(node: ast.expr) -> bool:
     """Whether `.method()` can follow it without parentheses."""
     return isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call)
+
+
+def with_method(module: Module, expression: ast.expr, method: str) -> Edit:
+    if is_primary(expression):
+        return suffix(module, expression, f".{method}()")
+    return replace(module, expression, f"({text(module, expression)}).{method}()")
 
 
 def indentation_step(module: Module) -> str:

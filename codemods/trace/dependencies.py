@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,13 +22,18 @@ class Dependency:
     """None if nothing says which distribution the files belong to."""
     patch: bytes
     """To send upstream. Its paths start at the folder that the package was installed into."""
-    switches: tuple[str, ...]
-    """The user's expressions for its faulty layers, if it is safe to turn their `inplace` off."""
+    models: tuple[str, ...]
+    """The user's names for the models with a fault that `out_of_place` may cure."""
     can_keep_going: bool
     """False if torch refuses a write on the spot."""
 
 
-def dependencies(faults: Sequence[Fault]) -> Iterator[Dependency]:
+@functools.lru_cache(maxsize=1)
+def dependencies(faults: tuple[Fault, ...]) -> list[Dependency]:
+    return list(_dependencies(faults))
+
+
+def _dependencies(faults: Sequence[Fault]) -> Iterator[Dependency]:
     by_package: dict[tuple[Package | None, Path], list[Fault]] = {}
     for fault in faults:
         path = fault.in_library.write.path
@@ -35,22 +41,19 @@ def dependencies(faults: Sequence[Fault]) -> Iterator[Dependency]:
             package = package_of(path)
             by_package.setdefault((package, package.root if package else _root_of(path)), []).append(fault)
     for (package, root), found in by_package.items():
-        changes, keeps_write = _changes(found, root)
+        changes = _changes(found, root)
         patch = b"".join(
             unified_diff(each.path.relative_to(root).as_posix(), each.before, each.after) for each in changes
         )
-        switches = dict.fromkeys(fault.layer_expression for fault in found if not keeps_write)
-        yield Dependency(
-            package, patch, tuple(filter(None, switches)), all(fault.backward for fault in found)
-        )
+        models = dict.fromkeys(fault.model for fault in found)
+        yield Dependency(package, patch, tuple(filter(None, models)), all(fault.backward for fault in found))
 
 
 def _root_of(path: Path) -> Path:
     return next(folder for folder in path.parents if not (folder / "__init__.py").exists())
 
 
-def _changes(faults: list[Fault], root: Path) -> tuple[list[FileChange], bool]:
-    """With whether a cure has to keep its write, since the package relies on it."""
+def _changes(faults: list[Fault], root: Path) -> list[FileChange]:
     targets = []
     for path in dict.fromkeys(fault.in_library.write.path for fault in faults):
         traced = dict.fromkeys(fault.in_library for fault in faults if fault.in_library.write.path == path)
@@ -63,4 +66,4 @@ def _changes(faults: list[Fault], root: Path) -> tuple[list[FileChange], bool]:
         path for fix in fixes for path in fix.paths if path.is_relative_to(root) and is_installed(path)
     }
     with Engine(targets, workspace, writable=writable) as engine:
-        return engine.fix(), any(not fix.rebinds for fix in fixes)
+        return engine.fix()

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from autograd_fix.findings import Place
+from autograd_fix.findings import Holder, Place, TracedTraining
 from autograd_fix.rules import Rule
 from autograd_fix.trace.faults import Fault
 from autograd_fix.trace.frames import Site, place
@@ -16,6 +16,7 @@ from autograd_fix.trace.spelling import loop_of_item_assignment, spelled
 
 SILENT = ", and torch does not notice"
 SECOND_BACKWARD = "backward through the graph a second time"
+HOOK_VIEW = "of BackwardHookFunction"
 BASE_WRITTEN = "its base or another view of its base has been modified inplace"
 _READS_ONLY_SHAPE = re.compile(r"(Adaptive)?(Avg|Max)Pool\dD|NllLoss|Gather|(Reflection|Replication)Pad")
 _REFUSALS = (
@@ -40,9 +41,19 @@ _REFUSALS = (
         "this writes to one of the views from `chunk`, `split`, `unbind` or iteration over a tensor",
     ),
     (
+        HOOK_VIEW,
+        Rule.SHARED_VIEW_WRITTEN,
+        "this writes to a layer's input or output, which a backward hook has made a view that refuses writes",
+    ),
+    (
         "view was created inside a custom Function",
         Rule.SHARED_VIEW_WRITTEN,
-        "this writes to a view that a custom Function or a module's backward hook returned",
+        "this writes to a view that a custom Function returned",
+    ),
+    (
+        "vmap: inplace arithmetic",
+        Rule.UNBATCHED_WRITE,
+        "under `vmap`, this writes a value for each sample into a tensor that all samples share",
     ),
     (
         "view was created in no_grad mode and is being modified inplace",
@@ -62,8 +73,15 @@ class Backward:
     site: Site
     previous_run: int
     """The number of the last backward that the same chain of calls started, or 0."""
-    preceding: Site | None
-    """Where the latest backward that freed its graph stood."""
+    preceding: tuple[Site, ...]
+    """The user's calls that led to the latest backward that freed its graph."""
+    calls: tuple[Site, ...] = ()
+    holders: Callable[[], tuple[Holder, ...]] = tuple
+
+
+def _training(cause: tuple[Site, ...], backward: Backward, saved: Saved | None) -> TracedTraining:
+    calls = (tuple(map(place, each)) for each in (cause, backward.calls, saved.calls if saved else ()))
+    return TracedTraining(next(calls), next(calls), next(calls), saved is None, backward.holders())
 
 
 def _place(site: Site | None) -> Place | None:
@@ -83,7 +101,7 @@ def _layer_name(layer: type | None) -> str | None:
 
 
 def _at(write: Write, rule: Rule, message: str) -> Fault:
-    fault = Fault(rule, place(write.site), message, library=_place(write.library))
+    fault = Fault(rule, place(write.site), message, library=_place(write.library), model=write.model)
     if write.layer is None:
         return fault
     built = write.layer.built
@@ -91,7 +109,6 @@ def _at(write: Write, rule: Rule, message: str) -> Fault:
         fault,
         layer=_place(built.site),
         library_layer=_place(built.library),
-        layer_expression=write.layer.expression,
     )
 
 
@@ -174,6 +191,7 @@ def spoiled_save(saved: Saved, write: Write | None, node: Any, backward: Backwar
         is_silent=silent,
         is_recomputed=saved.is_recomputed,
         is_layer_state="batch_norm" in write.op,
+        training=_training(write.calls, backward, saved) if rule.is_of_training else None,
     )
 
 
@@ -184,7 +202,13 @@ def second_backward(backward: Backward) -> Fault:
     else:
         rule = Rule.FREED_GRAPH
         message = "this backward goes through a graph that an earlier backward has freed"
-    return Fault(rule, place(backward.site), message, earlier_backward=_place(backward.preceding))
+    return Fault(
+        rule,
+        place(backward.site),
+        message,
+        earlier_backward=_place(next(iter(backward.preceding), None)),
+        training=_training(backward.preceding, backward, None),
+    )
 
 
 def refused_write(error: BaseException, write: Write) -> Fault | None:

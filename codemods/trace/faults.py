@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from autograd_fix.findings import Finding, Place, Related, Span, TracedFault
+from autograd_fix.findings import Finding, Holder, Place, Related, Span, TracedFault, TracedTraining
 from autograd_fix.rules import Rule, with_code
 from autograd_fix.trace.frames import cell_number, span_of
 from autograd_fix.trace.packages import package_of
@@ -37,7 +38,6 @@ class Fault:
     library_save: Place | None = None
     library_layer: Place | None = None
     """Like `library`, these are the lines inside an installed package."""
-    layer_expression: str | None = None
     is_protected: bool = False
     """Whether the backward got the values that were saved, so that its gradients are right."""
     is_silent: bool = False
@@ -46,10 +46,15 @@ class Fault:
     """Whether a checkpointed function read the tensor from outside, and read it again for the backward."""
     is_layer_state: bool = False
     """Whether one of torch's layers wrote its own buffer, which no edit of the call can keep apart."""
+    training: TracedTraining | None = None
+    model: str | None = None
+    """For a write inside an installed model, the user's name for that."""
+    hook: Place | None = None
+    """Where the backward hook was registered that made the tensor a view."""
 
     @property
     def traced(self) -> TracedFault:
-        return TracedFault(self.rule, self.write, self.save, self.saved_output, self.layer)
+        return TracedFault(self.rule, self.write, self.save, self.saved_output, self.layer, self.training)
 
     @property
     def in_library(self) -> TracedFault:
@@ -63,20 +68,28 @@ class Fault:
 
     def to_json(self) -> dict[str, Any]:
         record = dataclasses.asdict(self) | {"rule": self.rule.code}
-        for value in record.values():
-            if isinstance(value, dict):
-                value["path"] = str(value["path"])
-        return record
+        plain: dict[str, Any] = json.loads(json.dumps(record, default=str))
+        return plain
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Fault:
         places = {
-            name: Place(Path(value["path"]), value["line"], value["span"] and Span(**value["span"]))
+            name: _place(value)
             for name, value in record.items()
-            if isinstance(value, dict)
+            if isinstance(value, dict) and "path" in value
         }
         fields: dict[str, Any] = {**record, **places, "rule": with_code(record["rule"])}
+        if seen := record["training"]:
+            calls = (tuple(map(_place, seen[name])) for name in ("cause", "backward", "forward"))
+            holders = tuple(Holder(**each) for each in seen["holders"])
+            fields["training"] = TracedTraining(
+                next(calls), next(calls), next(calls), seen["is_freed"], holders
+            )
         return cls(**fields)
+
+
+def _place(record: dict[str, Any]) -> Place:
+    return Place(Path(record["path"]), record["line"], record["span"] and Span(**record["span"]))
 
 
 def by_write(faults: Iterable[Fault]) -> list[list[Fault]]:
@@ -98,6 +111,7 @@ def to_finding(group: list[Fault]) -> Finding:
     saves = {(fault.save, fault.saver, fault.saved_output): None for fault in group if fault.save}
     for save, op, is_output in list(saves)[:MAX_SAVES_SHOWN]:
         evidence.append((save, f"`{op}` saved {'its result' if is_output else 'the tensor'} here"))
+    evidence.append((first.hook, "the backward hook was registered here"))
     evidence.append((first.earlier_backward, "an earlier backward ran here"))
     evidence.append((first.backward, "this backward needed it"))
     related = tuple(Related(at.path, at.line, text, cell_number(at.path)) for at, text in evidence if at)

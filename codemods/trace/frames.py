@@ -127,6 +127,10 @@ def nearest(stack: Stack) -> Site:
     return next(itertools.chain.from_iterable(sites(stack, whose) for whose in Owner))
 
 
+def users_calls(stack: Stack) -> tuple[Site, ...]:
+    return tuple(sites(stack, Owner.USER))
+
+
 def below_user(stack: Stack) -> Stack:
     """The frames that the user's innermost line called."""
     return list(itertools.takewhile(lambda f: owner(f[0].f_code.co_filename) is not Owner.USER, stack))

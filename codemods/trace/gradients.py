@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from autograd_fix.trace import frames, interception
+from autograd_fix.trace.carriers import nodes_under
 from autograd_fix.trace.interception import Hooks
 
 BUCKETS = 16
@@ -57,16 +58,7 @@ def sketch(gradient: Tensor) -> dict[str, Any]:
 
 
 def leaves(roots: Iterable[Any]) -> list[Tensor]:
-    pending: list[Any] = [root.grad_fn if isinstance(root, Tensor) else root.node for root in roots]
-    seen, found = set(), []
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            pending += [following for following, _ in node.next_functions]
-            if type(node).__name__ == "AccumulateGrad":
-                found.append(node.variable)
-    return found
+    return [node.variable for node in nodes_under(roots) if type(node).__name__ == "AccumulateGrad"]
 
 
 def _is_batched(tensor: Tensor | None) -> bool:

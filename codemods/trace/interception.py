@@ -172,6 +172,25 @@ def on_module_built(undo: ExitStack, note: Callable[[object, FrameType], None]) 
     replace(undo, torch.nn.Module, "__init__", note_and_initialise)
 
 
+def on_backward_hook(undo: ExitStack, note: Callable[[object, FrameType], None]) -> None:
+    """`note` gets the layer, or None for a hook on all layers."""
+
+    def noting(register: Callable[..., Any], is_global: bool) -> Callable[..., Any]:
+        @functools.wraps(register)
+        def note_and_register(*args: Any, **kwargs: Any) -> Any:
+            note(None if is_global else args[0], sys._getframe(1))
+            return register(*args, **kwargs)
+
+        return note_and_register
+
+    for kind in ("full_backward_hook", "full_backward_pre_hook"):
+        for owner, name in (
+            (torch.nn.Module, f"register_{kind}"),
+            (torch.nn.modules.module, f"register_module_{kind}"),
+        ):
+            replace(undo, owner, name, noting(getattr(owner, name), owner is not torch.nn.Module))
+
+
 def before_data_assignment(undo: ExitStack, note: Callable[[torch.Tensor], None]) -> None:
     """`tensor.data = ...` is no op, so no dispatch mode sees it."""
     data: Any = torch.Tensor.data

@@ -18,7 +18,7 @@ from typing import Any, Literal, NamedTuple
 
 from autograd_fix.trace.faults import Fault
 
-Kind = Literal["started", "backward", "fault", "printed", "note", "stopped", "gradients"]
+Kind = Literal["started", "backward", "fault", "printed", "note", "stopped", "gradients", "step"]
 _MAY_STOP = "may-stop"
 _POLL_SECONDS = 0.02
 
@@ -71,6 +71,7 @@ class Record:
     stopped_by: set[str] = field(default_factory=set)
     gradients: dict[str, list[Any]] = field(default_factory=dict)
     """For each process, the sketches of each backward's gradients."""
+    steps: dict[str, list[Any]] = field(default_factory=dict)
     ran_backward: bool = False
     trainers: set[str] = field(default_factory=set)
     """The processes under `faulty_starts` that ran a backward or met a fault."""
@@ -151,6 +152,8 @@ class Journal:
                 record.stopped_by.add(value)
             elif kind == "gradients":
                 record.gradients.setdefault(value[0], []).append(value[1])
+            elif kind == "step":
+                record.steps.setdefault(value[0], []).append(value[1])
             elif kind == "note" and value not in record.notes:
                 record.notes.append(value)
         faulty = {name for each in record.circumstances for name in each.starts}

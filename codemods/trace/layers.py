@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import weakref
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from autograd_fix.trace.frames import Origin, Stack, below_user, origin
+from torch import nn
+
+from autograd_fix.trace.frames import Origin, Site, Stack, below_user, origin
 
 
 class Writer(NamedTuple):
@@ -15,16 +17,15 @@ class Writer(NamedTuple):
 
     name: str
     built: Origin
-    expression: str | None
-    """For one that a library built, such as `model.blocks[0].act`."""
 
 
 class Layers:
     def __init__(self) -> None:
         # By id, since a module may define equality, and nothing is added to what torch.save writes.
         self._built: dict[int, tuple[Origin, weakref.ref[object]]] = {}
+        self._hooks: dict[int, Site | None] = {}
+        self._models: dict[object, str | None] = {}
         self._by_class: dict[str, set[Origin]] = {}
-        self._expressions: dict[int, tuple[str | None, weakref.ref[object]]] = {}
 
     def note_built(self, module: object, frame: FrameType | None) -> None:
         """`frame` is the `__init__` that called `Module.__init__`."""
@@ -37,6 +38,30 @@ class Layers:
             self._built[key] = built, weakref.ref(module, functools.partial(self._built.pop, key))
             self._by_class.setdefault(type(module).__name__, set()).add(built)
 
+    def note_hook(self, module: object, frame: FrameType) -> None:
+        self._hooks[id(module)] = origin(frame).site
+
+    def hook(self, stack: Stack) -> Site | None:
+        """Where the running layer got its backward hook, or else one of the layers beside it."""
+        for frame, _ in stack:
+            module = frame.f_locals.get("self") if frame.f_code.co_name == "forward" else None
+            for each in module.modules() if isinstance(module, nn.Module) else ():
+                if id(each) in self._hooks:
+                    return self._hooks[id(each)]
+        return next(reversed(self._hooks.values()), None)
+
+    def model(self, stack: Stack) -> str | None:
+        """The user's variable or attribute that holds the running layer."""
+        inner = below_user(stack)
+        running = (frame.f_locals.get("self") for frame, _ in inner if frame.f_code.co_name == "forward")
+        layer = next((each for each in running if isinstance(each, nn.Module)), None)
+        if layer is None or len(inner) == len(stack):
+            return None
+        key = id(layer), stack[len(inner)][0].f_code
+        if key not in self._models:
+            self._models[key] = _holder(layer, stack[len(inner)][0])
+        return self._models[key]
+
     def writer(self, stack: Stack) -> Writer | None:
         inner = below_user(stack)
         modules = [frame.f_locals.get("self") for frame, _ in inner if frame.f_code.co_name == "forward"]
@@ -47,24 +72,17 @@ class Layers:
         # A deep copy runs no __init__. Its origin is certain only if there is one candidate.
         candidates = {self._built[key][0]} if key in self._built else self._by_class.get(name, set())
         built = next(iter(candidates)) if len(candidates) == 1 else Origin()
-        if key not in self._expressions:
-            expression = _expression(module, modules[-1], stack[len(inner) :])
-            self._expressions[key] = (
-                expression,
-                weakref.ref(module, functools.partial(self._expressions.pop, key)),
-            )
-        return Writer(name, built, self._expressions[key][0])
+        return Writer(name, built)
 
 
-def _expression(layer: object, outermost: Any, callers: Stack) -> str | None:
-    """From the variable of the user's that holds the model, or from `model` if none does."""
-    variables = {**callers[0][0].f_globals, **callers[0][0].f_locals} if callers else {}
-    modules = (pair for pair in variables.items() if hasattr(type(pair[1]), "named_modules"))
-    for variable, model in (*modules, ("model", outermost)):
-        paths = model.named_modules() if hasattr(model, "named_modules") else ()
-        if (path := next((path for path, each in paths if each is layer), None)) is not None:
-            steps = path.split(".") if path else []
-            if all(step.isidentifier() or step.isdigit() for step in steps):
-                return variable + "".join(f"[{step}]" if step.isdigit() else f".{step}" for step in steps)
-            return f"{variable}.get_submodule({path!r})"
+def _holder(layer: nn.Module, frame: FrameType) -> str | None:
+    variables = {
+        **frame.f_locals,
+        **{name: each for name, each in frame.f_globals.items() if name not in frame.f_locals},
+    }
+    own = variables.pop("self", None)
+    parts = {**getattr(own, "__dict__", {}), **getattr(own, "_modules", {})}
+    for name, model in (*variables.items(), *((f"self.{name}", each) for name, each in parts.items())):
+        if issubclass(type(model), nn.Module) and any(each is layer for each in model.modules()):
+            return str(name)
     return None

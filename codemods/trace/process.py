@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from autograd_fix.trace import boot, checkpoints, gradients, interception, lifeline, packages
+from autograd_fix.trace import boot, checkpoints, gradients, interception, lifeline, packages, steps
 from autograd_fix.trace.block import AutogradFault, as_error
 from autograd_fix.trace.faults import Fault
 from autograd_fix.trace.journal import Circumstances, Journal, Kind
@@ -179,6 +179,7 @@ def start(folder: str) -> None:
     with contextlib.ExitStack() as undo:
         if plan.record_gradients:
             gradients.seed()
+            steps.record(undo, lambda step: journal.append("step", [process_name(), step]))
             gradients.record(
                 undo,
                 plan.last_fault,

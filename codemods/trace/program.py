@@ -49,6 +49,11 @@ class Program:
         return [sys.executable, *flags, self.target, *self.arguments]
 
     @property
+    def words(self) -> list[str]:
+        """As they follow `run` or `cure`."""
+        return [*["-m"] * self.is_module, *["--"] * self.is_command, self.target, *self.arguments]
+
+    @property
     def scripts(self) -> list[Path]:
         """The source files that it names."""
         if not self.is_command:

@@ -31,6 +31,9 @@ class Write:
     layer: Writer | None = None
     in_step: bool = False
     collective: bool = False
+    calls: tuple[Site, ...] = ()
+    model: str | None = None
+    """For a write inside an installed model, the user's name for that."""
 
 
 class Watch:
@@ -73,6 +76,8 @@ class Saved:
     """A write has reached it, and no copy was made."""
 
     origin = Origin()
+    calls: tuple[Site, ...] = ()
+    """For weights, the user's calls that led to the save."""
     backwards_before = 0
     producer: str | None = None
     """The op that made the tensor, if that op is the one that saved it."""

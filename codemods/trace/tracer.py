@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import functools
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from autograd_fix.trace import diagnosis, frames, interception
+from autograd_fix.trace import carriers, diagnosis, frames, interception
 from autograd_fix.trace.checkpoints import Checkpoints
 from autograd_fix.trace.diagnosis import Backward
 from autograd_fix.trace.faults import Fault
@@ -58,8 +61,10 @@ class Tracer:
         self._keeps_graph = False
         self._running: Backward | None = None
         self._last_runs: dict[tuple[object, ...], int] = {}
-        self._last_freeing: Site | None = None
-        self._second_backward: tuple[int, Backward] | None = None
+        self._last_freeing: tuple[Site, ...] = ()
+        self._run_counts: Counter[object] = Counter()
+        self._is_sampled = self._looks_for_holders = False
+        self._second_backward: tuple[int, Fault] | None = None
         self._splits: dict[int, object] = {}
         self._write_after_split: Write | None = None
 
@@ -75,9 +80,10 @@ class Tracer:
                 yield
 
         interception.around_backward(undo, self._run_backward)
-        interception.around_steps(undo, listener.before_update, listener.stepped)
+        interception.around_steps(undo, listener.before_update, self._stepped)
         interception.skip_harmless_updates(undo, lambda: bool(self._ledger.watches))
         interception.on_module_built(undo, self._layers.note_built)
+        interception.on_backward_hook(undo, self._layers.note_hook)
         interception.before_data_assignment(undo, self._before_data_assignment)
         interception.before_storage_resize(undo, self._before_resize)
         interception.run_compiled_code_eagerly(undo, lambda: listener.note(COMPILED))
@@ -92,12 +98,14 @@ class Tracer:
         """The fault behind one of torch's own errors, raised before the tracer could see a write."""
         for link in diagnosis.runtime_errors(error):
             if self._second_backward and self._second_backward[0] == id(link):
-                return diagnosis.second_backward(self._second_backward[1])
-            write = self._describe(Op(id, ""), frames.traceback_stack(link.__traceback__))
+                return self._second_backward[1]
+            stack = frames.traceback_stack(link.__traceback__)
+            write = self._describe(Op(id, ""), stack)
             if diagnosis.BASE_WRITTEN in str(link):  # raised at the view's next use
                 write = self._write_after_split or write
             if fault := diagnosis.refused_write(link, write):
-                return fault
+                hook = self._layers.hook(stack) if diagnosis.HOOK_VIEW in str(link) else None
+                return dataclasses.replace(fault, hook=frames.place(hook)) if hook else fault
         return None
 
     # Saves
@@ -126,6 +134,11 @@ class Tracer:
         if tensor.requires_grad:
             saved.requires_grad = True
             saved.is_weight = (tensor if base is None else base).is_leaf
+        if saved.is_weight:
+            saved.calls = frames.users_calls(frames.live_stack(sys._getframe(2)))
+        if self._looks_for_holders and self._running is None:
+            self._looks_for_holders = False
+            carriers.note_holders(sys._getframe(2))
         self._ledger.add(saved, tensor)
         return saved
 
@@ -185,7 +198,7 @@ class Tracer:
         if silent and diagnosis.gradient_ignores_values(saved, node):
             return
         running = self._running
-        backward = running or Backward(frames.nearest(frames.live_stack(sys._getframe(1))), 0, None)
+        backward = running or Backward(frames.nearest(frames.live_stack(sys._getframe(1))), 0, ())
         self._listener.found(diagnosis.spoiled_save(saved, write, node, backward, silent=silent))
         if running is None:  # read by hand, or after the tracer stopped
             self._listener.backward_ended()
@@ -196,11 +209,19 @@ class Tracer:
         stack = stack or frames.live_stack(sys._getframe(1))
         steps = interception.step_depths(stack)
         if steps and not interception.runs_closure(stack[: steps[-1] + 1]):
-            return Write(frames.nearest(stack[steps[-1] :]), op.name, in_step=True)
+            return Write(
+                frames.nearest(stack[steps[-1] :]),
+                op.name,
+                in_step=True,
+                calls=frames.users_calls(stack[steps[-1] :]),
+            )
         site = frames.nearest(stack)
         inner = frames.below_user(stack)
         library = next(frames.sites(inner, Owner.LIBRARY), None) if len(inner) < len(stack) else None
-        return Write(site, op.name, library, self._layers.writer(stack), collective=op.collective)
+        layer = self._layers.writer(stack)
+        model = self._layers.model(stack) if library or (layer and layer.built.library) else None
+        calls = frames.users_calls(stack)
+        return Write(site, op.name, library, layer, collective=op.collective, calls=calls, model=model)
 
     def _before_write(self, op: Op, target: Tensor) -> None:
         if self._ledger.watches:
@@ -230,27 +251,39 @@ class Tracer:
 
     # Backward
 
+    def _stepped(self) -> None:
+        self._looks_for_holders = self._is_sampled
+        self._listener.stepped()
+
     def _run_backward(self, run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if torch._C._current_graph_task_id() != -1:  # inside another, as for a reentrant checkpoint
             return run(*args, **kwargs)
         self._listener.before_update()
         stack = frames.live_stack(sys._getframe(1))
         calls = frames.calls(stack)
-        backward = Backward(frames.nearest(stack), self._last_runs.get(calls, 0), self._last_freeing)
+        own = frames.users_calls(stack)
+        holders = functools.cache(functools.partial(carriers.holders, args[0], own))
+        backward = Backward(
+            frames.nearest(stack), self._last_runs.get(calls, 0), self._last_freeing, own, holders
+        )
+        self._run_counts[calls] += 1
         self._backwards += 1
         self._last_runs[calls] = self._backwards
         self._keeps_graph = bool(args[2] if len(args) > 2 else kwargs.get("keep_graph"))
         if not self._keeps_graph:
-            self._last_freeing = backward.site
+            self._last_freeing = own
         self._running = backward
         try:
             result = run(*args, **kwargs)
         except Exception as error:
             if diagnosis.SECOND_BACKWARD in str(error):
-                self._second_backward = id(error), backward
+                self._second_backward = id(error), diagnosis.second_backward(backward)
             self._listener.backward_ended()
             raise
         finally:
             self._running = None
         self._listener.backward_ended()
+        self._is_sampled = self._looks_for_holders = self._run_counts[calls] <= carriers.SAMPLED_RUNS
+        if self._is_sampled:
+            carriers.note_sent_backward(args[0])
         return result

@@ -12,6 +12,7 @@ GROUPS = ("repair", "diagnose", "preserve")
 _MARKER = re.compile(r"[ \t]+# (culprit|doubtful|suspect|advice|rewrite|leave)[ \t]*$", re.MULTILINE)
 _ENTRY = '\n\nif __name__ == "__main__":\n    main()\n'
 
+AS_WRITTEN = ".ref-as-written"
 Files = dict[str, str]
 """A program: the text of each file, by its path within the program."""
 
@@ -35,7 +36,15 @@ class Case:
 
     @property
     def references(self) -> list[Files]:
-        return [_read(path) for path in sorted(self.path.parent.glob(f"{self.path.stem}.ref*"))]
+        return [
+            _read(path)
+            for path in sorted(self.path.parent.glob(f"{self.path.stem}.ref*"))
+            if path.suffix != AS_WRITTEN
+        ]
+
+    @property
+    def accepts_as_written(self) -> bool:
+        return self.path.with_name(self.path.stem + AS_WRITTEN).exists()
 
     def marked(self, marker: str) -> set[tuple[str, int]]:
         return {

@@ -21,6 +21,12 @@ def from_call(name: str, arguments: Arguments) -> Mode | None:
         return Mode(grad=constant(arguments.get(0, "mode"), True) is not False)
     if name == "inference_mode":
         return Mode(grad=constant(arguments.get(0, "mode"), True) is False)
+    if (
+        name == "saved_tensors_hooks"
+        and 0 in arguments.nodes
+        and syntax.mentions(arguments.nodes[0], "clone")
+    ):
+        return Mode(copies_saves=True)
     if name == "autocast":
         enabled = arguments.keywords.get("enabled")
         return Mode(autocast=constant(enabled, True) is not False, is_sure=enabled is None)

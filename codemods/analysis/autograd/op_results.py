@@ -118,6 +118,9 @@ def _new(m: Machine, call: Call, node: Node | None) -> Data:
     data.dtype = dtype
     data.precision = _precision(call, dtype)
     data.is_sparse = "sparse" in call.short_name
+    batched = {other.base.is_batched for given in call.operands.values() for _, other in given.tensors}
+    is_known = None not in batched and "rand" not in call.short_name and (bool(batched) or op.allocates)
+    data.base.is_batched = True if True in batched else False if is_known else None
     first = call.operands.get(0)
     is_listed = call.short_name == "tensor" and first is not None and isinstance(first.value, Items)
     data.has_dimensions = is_listed or call.short_name in _NEVER_0D

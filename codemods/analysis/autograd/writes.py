@@ -136,9 +136,7 @@ def _find_obstacle(m: Machine, write: Write) -> None:
     if m.plan.is_studied(write.site.module, write.site.node) or m.plan.is_studied(
         m.frame.module, write.spot.node
     ):
-        write.unfollowed = tuple(
-            key for each in _may_be(storage) for key in each.returned_by + each.passed_to
-        )
+        write.unfollowed = tuple(key for each in may_be(storage) for key in each.returned_by + each.passed_to)
     if storage.origin is Origin.LOST:
         write.obstacle = NOT_FOLLOWED
     elif m.guards.meet(storage.escaped, write.guard):
@@ -160,7 +158,7 @@ def overlaps_itself(write: Write) -> bool:
     return is_whole and not write.reshapes
 
 
-def _may_be(storage: Storage) -> list[Storage]:
+def may_be(storage: Storage) -> list[Storage]:
     """Itself, and each input that code out of sight may have handed back as it."""
     found = [storage]
     for each in found:
@@ -171,7 +169,7 @@ def _may_be(storage: Storage) -> list[Storage]:
 def _await_readers(m: Machine, write: Write) -> None:
     """Look out for reads through older references, here and in each input that it may be."""
     own = write.target.storage
-    for storage in _may_be(own):
+    for storage in may_be(own):
         if storage.unobserved is None:
             storage.unobserved = []
         if storage is own:

@@ -31,6 +31,7 @@ def units(program: Program, module: Module, assume_tensors: bool) -> list[Unit]:
             )
         ]
         found += (*_users_of_flag_factories(program, module), *_users_of_switched_layers(module))
+        found += (module.unit_at(use.statement.lineno) for use in (module.calls("vmap") if found else ()))
         return list(dict.fromkeys([*found, *_users_of_renormalising_layers(module)]))
     if not any(module.methods_named("forward")) and not (
         program.training.exist and program.imports.importers(module.path)

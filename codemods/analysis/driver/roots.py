@@ -173,13 +173,13 @@ def _enter(m: Machine, function: Function, receiver: Value | None) -> Value:
     """Call it with unknown arguments, and see what is left when it returns."""
     m.paths.rejoin(ALWAYS)
     start = len(m.tape.writes)
-    arguments = _unknown_arguments(m, function, receiver)
+    arguments = unknown_arguments(m, function, receiver)
     result = functions.call(m, function, arguments, function.node, needed=True)
     outcome.finish_call(m, function, result, [] if receiver is None else [receiver], start)
     return result
 
 
-def _unknown_arguments(m: Machine, function: Function, receiver: Value | None) -> Arguments:
+def unknown_arguments(m: Machine, function: Function, receiver: Value | None) -> Arguments:
     signature = function.node.args
     arguments = Arguments([] if receiver is None else [receiver])
     declared = syntax.parameters(signature)[len(arguments.values) :]

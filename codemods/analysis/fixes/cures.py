@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autograd_fix.analysis.index.source_files import Module
 from autograd_fix.analysis.safety.precision import Form
-from autograd_fix.analysis.state.faults import Shape
+from autograd_fix.findings import Shape
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class CloneThenAssign(Cure):
     statement: ast.stmt
     target: ast.expr
     value_first: bool = False
+    is_batched: bool = False
+    """The copy is made from the value, so that under `vmap` it has room for each sample."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,15 @@ class CloneExpression(Cure):
 
 
 @dataclass(frozen=True)
-class WithoutGrad(Cure):
+class Enclose(Cure):
+    """The statements go into a `with` block."""
+
     statements: tuple[ast.stmt, ...]
+
+
+@dataclass(frozen=True)
+class WithoutGrad(Enclose):
+    pass
 
 
 @dataclass(frozen=True)
@@ -95,8 +104,45 @@ class Detach(Cure):
 
 
 @dataclass(frozen=True)
-class RetainGraph(Cure):
+class DetachExpression(Cure):
+    expression: ast.expr
+
+
+@dataclass(frozen=True)
+class SetKeyword(Cure):
     call: ast.Call
+    keyword: str
+    value: str | None
+    """None drops the argument."""
+
+
+@dataclass(frozen=True)
+class InsertAfter(Cure):
+    anchor: ast.stmt
+    line: str
+
+
+@dataclass(frozen=True)
+class MoveAfter(Cure):
+    statements: tuple[ast.stmt, ...]
+    anchor: ast.stmt
+
+
+@dataclass(frozen=True)
+class GradientFirst(Cure):
+    """The gradient of a loss is taken before the step, and handed to its parameters at the backward."""
+
+    step: ast.stmt
+    backward: ast.stmt
+    loss: ast.expr
+    parameters: str
+    stem: str
+    """For the new names."""
+
+
+@dataclass(frozen=True)
+class CopyingSaves(Enclose):
+    """The statements run under saved-tensor hooks that clone."""
 
 
 @dataclass(frozen=True)
@@ -108,3 +154,30 @@ class Repair:
     rebinds: bool = False
     is_proved: bool = True
     """False if it may change what the program computes."""
+    keeps_gradients: bool = True
+    may_freeze: bool = True
+    fallbacks: tuple[Repair, ...] = ()
+    """These three are as for a `Fix`."""
+
+
+def in_turn(repairs: list[Repair]) -> Repair | None:
+    """The first, with the others as its fallbacks."""
+    return replace(repairs[0], fallbacks=tuple(repairs[1:])) if repairs else None
+
+
+def listed(names: list[str]) -> str:
+    *others, last = (f"`{name}`" for name in names)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def joined(blocks: list[Cure]) -> list[Cure]:
+    """Statements that follow one another share one `with` block."""
+    found: list[Enclose] = []
+    enclosures = (each for each in blocks if isinstance(each, Enclose))
+    for cure in sorted(enclosures, key=lambda each: (each.module.path, each.statements[0].lineno)):
+        block, place = cure.module.around(cure.statements[0])[-1]
+        if found and place and found[-1].statements[-1] is block[place - 1]:
+            found[-1] = replace(found[-1], statements=found[-1].statements + cure.statements)
+        else:
+            found.append(cure)
+    return [*found]

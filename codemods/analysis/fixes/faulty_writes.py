@@ -37,6 +37,8 @@ def choose(
     assert write is not None
     if fault.rule is Rule.LEAF_WRITTEN:
         return _for_leaf(write, verdict, same_site, keep_dtype)
+    if fault.rule is Rule.UNBATCHED_WRITE:
+        return out_of_place.batched(verdict)
     if fault.rule is Rule.SHARED_VIEW_WRITTEN:
         return _for_shared_view(fault, verdict, same_site, keep_dtype)
     is_recorded = write.recording or (not write.untracked and not write.target.level)

@@ -123,6 +123,17 @@ def before_loop(verdict: Verdict, write: Write) -> list[Cure] | None:
     return [cures.CloneThenAssign(verdict.site.module, loop.spot.node, target)]
 
 
+def batched(verdict: Verdict) -> Repair | None:
+    """For a write under `vmap`, which no clone cures."""
+    site, target = verdict.site, next((write.expression for write in verdict.writes), None)
+    if verdict.obstacle() is not None:
+        return None
+    if site.how is How.ITEM and isinstance(site.node, ast.stmt) and target is not None:
+        cure = cures.CloneThenAssign(site.module, site.node, target, value_first=True, is_batched=True)
+        return Repair([cure], "assign into a copy that has room for each sample", rebinds=True)
+    return repair(verdict, keep_dtype=False)
+
+
 def repair(verdict: Verdict, keep_dtype: bool, is_error: bool = True) -> Repair | None:
     found = rewrite(verdict, keep_dtype, is_error) if verdict.site.how in _REWRITTEN else ""
     return None if isinstance(found, str) else Repair(found, _REWRITTEN[verdict.site.how], rebinds=True)

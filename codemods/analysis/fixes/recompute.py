@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 
+from autograd_fix.analysis.fixes import schedule
+from autograd_fix.analysis.fixes.carried_graphs import loop_around
 from autograd_fix.analysis.fixes.cures import Recompute
+from autograd_fix.analysis.fixes.schedule import Meeting, StaleUse
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.source_files import Module
 from autograd_fix.analysis.state.frames import Frame, Loop, Spot
@@ -110,31 +114,89 @@ def _in_one_function(record: Backward, spoilt: set[Node], time: int, loop: Loop 
     before = _statement(
         next((node.spot for node in newer if node.time > iteration_start), record.spot), frame
     )
-    scope = frame.module.tree.body if frame.function is None else frame.function.node.body
-    if before is None or None in made or not isinstance(scope, list):
+    if before is None or None in made:
         return None
-    until = syntax.end(loop.spot.node) if loop is not None else syntax.start(before)
+    return _replayed(frame.module, set(filter(None, made)), before, loop.spot.node if loop else None)
+
+
+def before_the_backward(use: StaleUse) -> Recompute | None:
+    """For a fault of which only the places are known: the forward runs where its results are next read."""
+    place = schedule.meeting(use.cause, use.backward)
+    loop = loop_around(place.module, place.second) if place else None
+    if place is None and use.holder_frame is not None:  # the backward meets the step of its last iteration
+        module, backward = use.holder_frame.module, schedule.statement_of(use.holder_frame)
+        place, loop = Meeting(module, backward, backward), loop_around(module, backward)
+    if place is None:
+        return None
+    end = loop if use.is_carried and loop is not None else place.first
+    made = _stale_statements(use, place.module, end, place.second)
+    names = {name for each in made for name in _sets(each)}
+    later = [each for each in schedule.statements_beside(place.module, end) if each.lineno > end.lineno]
+    before = next(
+        (each for each in later if any(names & syntax.loaded_names(p) for p in _own_parts(each))), None
+    )
+    return (
+        _replayed(place.module, made, before, loop if use.is_carried else None) if made and before else None
+    )
+
+
+def after_the_step(use: StaleUse) -> Recompute | None:
+    """For a loss that is computed before a step, and kept for the backward of a later iteration."""
+    module, step = use.cause.module, schedule.statement_of(use.cause)
+    block, place = module.around(step)[-1]
+    kept = [each for each in schedule.statements_beside(module, step) if _sets(each) & set(use.holders)]
+    user = next((each for each in kept if each.lineno > step.lineno), None)
+    made = _stale_statements(use, module, step, user) - set(kept) if user else set()
+    if not made or user is None:
+        return None
+    again = _replayed(module, made, block[place + 1] if place + 1 < len(block) else user, None)
+    return again and replace(again, moved=frozenset())
+
+
+def _stale_statements(use: StaleUse, module: Module, end: ast.stmt, user: ast.stmt) -> set[ast.stmt]:
+    """Those before `end` that lie on a way from a stale forward to what `user` reads."""
+    beside = schedule.statements_beside(module, end)
+    forwards = {
+        schedule.statement_of(call) for each in use.forwards for call in each.chain() if call.module is module
+    }
+    needed = {name for part in _own_parts(user) for name in syntax.loaded_names(part)}
+    feeding = []
+    for statement in reversed([each for each in beside if each.lineno < user.lineno]):
+        if _sets(statement) & needed and not syntax.blocks(statement):
+            feeding.append(statement)
+            needed |= syntax.loaded_names(statement)
+    stale: set[str] = set()
+    found = set()
+    for statement in (each for each in feeding[::-1] if each.lineno < end.lineno):
+        if statement in forwards or stale & syntax.loaded_names(statement):
+            found.add(statement)
+            stale |= _sets(statement)
+    return found
+
+
+def _replayed(
+    module: Module, made: set[ast.stmt], before: ast.stmt, loop: ast.AST | None
+) -> Recompute | None:
+    until = syntax.end(loop) if isinstance(loop, ast.stmt) else syntax.start(before)
     earlier = [
         each
-        for each in syntax.own_statements(scope)
-        if syntax.start(each) < until and not _are_exclusive(frame.module, each, before)
+        for each in schedule.statements_beside(module, before)
+        if syntax.start(each) < until and not _are_exclusive(module, each, before)
     ]
-    statements = _Replay(frame.module, earlier, before).closure(set(filter(None, made)))
+    statements = _Replay(module, earlier, before).closure(made)
     if not statements or any(syntax.start(each) >= syntax.start(before) for each in statements):
         return None
     made_names = {name for each in statements for name in _sets(each)}
-    if isinstance(head := loop and loop.spot.node, ast.For) and syntax.loaded_names(head.iter) & made_names:
+    if isinstance(loop, ast.For) and syntax.loaded_names(loop.iter) & made_names:
         return None  # the loop would go on over the old values
-    if isinstance(head, ast.While) and syntax.loaded_names(head.test) & made_names:
+    if isinstance(loop, ast.While) and syntax.loaded_names(loop.test) & made_names:
         return None  # it might never end
     others = [
         each
         for each in earlier
         if each not in statements and syntax.start(each) > syntax.start(statements[0])
     ]
-    return Recompute(
-        frame.module, tuple(statements), _unused_before(frame.module, statements, others, before), before
-    )
+    return Recompute(module, tuple(statements), _unused_before(module, statements, others, before), before)
 
 
 def _is_from_a_constructor(node: Node) -> bool:
@@ -295,7 +357,10 @@ def _unused_before(
         targets = syntax.targets(statement) if isinstance(statement, (ast.Assign, ast.AugAssign)) else [None]
         is_local = all(isinstance(each, ast.Name) for each in targets)
         is_beside = statement in block or (is_looped and not _is_used_after(module, statement, before))
-        if is_local and is_beside and not _sets(statement) & needed:
+        has_comment = (
+            "#" in module.text_lines[syntax.end(statement)[0] - 1][module.span(statement).end_column - 1 :]
+        )
+        if is_local and is_beside and not has_comment and not _sets(statement) & needed:
             moved.add(statement)
         else:
             needed |= syntax.loaded_names(statement) | (_sets(statement) if not is_beside else set())

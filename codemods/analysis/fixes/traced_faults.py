@@ -32,6 +32,8 @@ def is_at(module: Module, node: Located, place: Place) -> bool:
 
 def repair_at_write(fault: TracedFault, verdict: Verdict, keep_dtype: bool) -> Repair | None:
     write = verdict.writes[0] if verdict.writes else None
+    if fault.rule is Rule.UNBATCHED_WRITE:
+        return out_of_place.batched(verdict)
     if fault.rule is Rule.UNTRACKED_WRITE:
         return None
     if write is not None and fault.rule is Rule.LEAF_WRITTEN and (write.is_update or not write.result_used):
@@ -107,8 +109,8 @@ def expression_at(module: Module, place: Place) -> ast.expr | None:
     return next((node for node in ending if module.span(node) == place.span), ending[-1] if ending else None)
 
 
-def protect(module: Module, fault: TracedFault, written: set[str]) -> Repair | None:
-    """Clone the saved result, or the operand that goes by one of the `written` tensor's names."""
+def protect(module: Module, fault: TracedFault, written: set[str] | None) -> Repair | None:
+    """Clone the saved result, or each operand with a name of the `written` tensor. None stands for any."""
     node = None if fault.save is None or fault.save == fault.write else expression_at(module, fault.save)
     if node is None:
         return None
@@ -118,7 +120,8 @@ def protect(module: Module, fault: TracedFault, written: set[str]) -> Repair | N
         chosen = [
             each
             for each in operands
-            if _is_reference(each) and {syntax.root_name(each), syntax.last_name(each)} & written - {"self"}
+            if _is_reference(each)
+            and (written is None or {syntax.root_name(each), syntax.last_name(each)} & written - {"self"})
         ]
         if not chosen and len(operands) == 1:
             chosen = operands

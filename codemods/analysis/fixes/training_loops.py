@@ -1,54 +1,103 @@
-"""Chooses the most conservative way to keep a stale graph out of a backward pass."""
+"""Puts the cures of a training loop's fault in order, whoever has found the fault."""
 
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
+from dataclasses import replace
 
-from autograd_fix.analysis.fixes import cures
-from autograd_fix.analysis.fixes.cures import Cure, Repair
-from autograd_fix.analysis.fixes.recompute import in_closure, recompute
+from autograd_fix.analysis.fixes import carried_graphs, cures, recompute, schedule, stale_steps
+from autograd_fix.analysis.fixes.cures import Recompute, Repair
+from autograd_fix.analysis.fixes.schedule import StaleUse
 from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.index.program import Program
 from autograd_fix.analysis.state.faults import StaleGraph
-from autograd_fix.analysis.state.frames import Loop
-from autograd_fix.analysis.state.tape import Backward
+from autograd_fix.analysis.state.frames import Spot
+from autograd_fix.analysis.suspect.suspicion import Suspicion
+from autograd_fix.analysis.suspect.values import Call
+from autograd_fix.findings import Doubt
+from autograd_fix.rules import Rule
 
 _MAX_NAMES = 4
 
 
-def choose(stale: StaleGraph) -> Repair | None:
-    cure = _cure(stale)
-    return None if cure is None else Repair([cure], _describe(cure))
-
-
-def _cure(stale: StaleGraph) -> Cure | None:
-    cause, loop = stale.cause, stale.loop
-    if any(spot.frame.called_at == cause.spot for spot in stale.backward.spot.chain()):
-        return in_closure(stale.backward, stale.nodes, cause.spot, cause.time)
-    if loop is None:
-        is_only_freed = stale.is_freed and not any(save.overwritten for save in stale.saves)
-        if is_only_freed and isinstance(cause.spot.node, ast.Call):
-            return cures.RetainGraph(cause.spot.module, cause.spot.node)
-        return recompute(stale.backward, stale.nodes, cause.time, None)
-    if stale.is_carried or stale.is_constant:
-        return _detach(stale, loop)
-    return recompute(stale.backward, stale.nodes, loop.start, loop)
-
-
-def _detach(stale: StaleGraph, loop: Loop) -> Cure | None:
-    statement = loop.spot.node
-    if not stale.holders or not isinstance(statement, syntax.LOOPS):
-        return None
-    if not _has_another_graph(stale):
-        return None
-    places = tuple(stale.holders.items())
-    if not stale.is_carried:
-        return cures.Detach(loop.spot.module, places, statement, after=False)
-    last = statement.body[-1]
-    if isinstance(last, (ast.Break, ast.Continue, ast.Return)):
-        return None
-    return cures.Detach(
-        loop.spot.module, places, _last_backward_branch(stale.backward, loop) or last, after=True
+def for_proof(stale: StaleGraph, program: Program) -> list[Repair]:
+    """For what the interpreter has found."""
+    loop, backward = stale.loop, _call(stale.backward.spot)
+    use = StaleUse(
+        _call(stale.cause.spot),
+        backward,
+        [_call(node.spot) for node in stale.sources],
+        stale.is_freed,
+        loop is not None or _is_in_its_closure(stale),
     )
+    if loop is not None and (stale.is_carried or stale.is_constant):
+        frames = zip(stale.backward.spot.chain(), backward.chain(), strict=False)
+        use.holder_frame = next((call for spot, call in frames if spot.frame is loop.spot.frame), None)
+        use.holders = (stale.holders or {}) if _has_another_graph(stale) else {}
+        use.was_sent_backward = all(node.last_backward for node in stale.entries)
+        return repairs(use, program, None if use.was_sent_backward else recompute.after_the_step(use))
+    if _is_in_its_closure(stale):
+        again = recompute.in_closure(stale.backward, stale.nodes, stale.cause.spot, stale.cause.time)
+    else:
+        again = recompute.recompute(
+            stale.backward, stale.nodes, loop.start if loop else stale.cause.time, loop
+        )
+    return repairs(use, program, again)
+
+
+def for_suspect(suspicion: Suspicion, program: Program) -> list[Repair]:
+    assert suspicion.backward is not None
+    use = StaleUse(
+        suspicion.event.place,
+        suspicion.backward,
+        [save.place for save in suspicion.saves],
+        suspicion.event.frees,
+        suspicion.rule is Rule.CARRIED_GRAPH,
+        knows_optimizers=suspicion.doubt is not Doubt.PARAMETERS,
+    )
+    return [] if use.is_carried else repairs(use, program, recompute.before_the_backward(use))
+
+
+def repairs(use: StaleUse, program: Program, again: Recompute | None) -> list[Repair]:
+    """`again` is the second forward, if one can be written."""
+    last = [] if again is None else [Repair([again], _describe(again), keeps_gradients=False)]
+    if use.is_carried:
+        found = [*carried_graphs.repairs(use, program), *last]
+    elif not use.is_freed:
+        found = [*stale_steps.repairs(use, program), *last]
+    else:
+        found = [*last, *_retained(use)] if _steps_twice(use) else [*_retained(use), *last]
+    return [replace(each, is_proved=False) for each in found]
+
+
+def _retained(use: StaleUse) -> Iterator[Repair]:
+    if isinstance(call := use.cause.node, ast.Call):
+        cure = cures.SetKeyword(use.cause.module, call, "retain_graph", "True")
+        yield Repair([cure], "pass `retain_graph=True` to the first backward")
+
+
+def _steps_twice(use: StaleUse) -> bool:
+    """Whether one optimizer steps after both backward passes, so that the second wants the new weights."""
+    first, second = (
+        set(map(ast.unparse, schedule.optimizers_after(each.module, schedule.statement_of(each))))
+        for each in (use.cause, use.backward)
+    )
+    return bool(first) and (not second or not first.isdisjoint(second))
+
+
+def _call(spot: Spot) -> Call:
+    """Without the root's own call, which stands on its definition."""
+    caller = None
+    for each in list(spot.chain())[::-1]:
+        if not isinstance(each.node, syntax.DEFINITIONS) or each is spot:
+            caller = Call(each.module, each.node, caller)
+    assert caller is not None
+    return caller
+
+
+def _is_in_its_closure(stale: StaleGraph) -> bool:
+    return any(spot.frame.called_at == stale.cause.spot for spot in stale.backward.spot.chain())
 
 
 def _has_another_graph(stale: StaleGraph) -> bool:
@@ -62,28 +111,8 @@ def _has_another_graph(stale: StaleGraph) -> bool:
     return False
 
 
-def _last_backward_branch(backward: Backward, loop: Loop) -> ast.stmt | None:
-    """Where the backward runs only now and then, the graph is cut only then."""
-    call = backward.spot.seen_from(loop.spot.frame)
-    around = [] if call is None else loop.spot.module.around(call)
-    statements = [position.statement for position in around]
-    if loop.spot.node not in statements:
-        return None
-    inner = around[statements.index(loop.spot.node) + 1 :]
-    return inner[1].block[-1] if len(inner) > 1 and isinstance(inner[0].statement, ast.If) else None
-
-
-def _listed(names: list[str]) -> str:
-    *others, last = (f"`{name}`" for name in names)
-    return f"{', '.join(others)} and {last}" if others else last
-
-
-def _describe(cure: cures.Cure) -> str:
-    if isinstance(cure, cures.Detach):
-        return "detach " + _listed([path for path, _ in cure.places])
-    if isinstance(cure, cures.Recompute):
-        names = sorted(
-            {name for statement in cure.statements for name in syntax.stored_names(statement)} - {"_"}
-        )
-        return f"compute {_listed(names) if 0 < len(names) <= _MAX_NAMES else 'the forward'} after the update"
-    return "pass `retain_graph=True` to the first backward"
+def _describe(cure: Recompute) -> str:
+    names = sorted({name for statement in cure.statements for name in syntax.stored_names(statement)} - {"_"})
+    return (
+        f"compute {cures.listed(names) if 0 < len(names) <= _MAX_NAMES else 'the forward'} after the update"
+    )

@@ -255,6 +255,12 @@ class Module:
             self._names[node] = syntax.loaded_names(node)
         return self._names[node]
 
+    def spelling(self, node: ast.expr) -> str:
+        """As the file has it, with its own quotes, if it stands on one line."""
+        span = self.span(node)
+        own = self.text_lines[span.line - 1][span.column - 1 : span.end_column - 1]
+        return own if span.line == span.end_line else ast.unparse(node)
+
     def assigned_in(self, node: ast.AST) -> set[str]:
         """The variables and attributes that it assigns, as dotted names."""
         if node not in self._assigned:

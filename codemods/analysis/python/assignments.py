@@ -127,6 +127,10 @@ def _assign_several(m: Machine, target: ast.Tuple | ast.List, value: Value) -> N
 
 
 def set_attribute(m: Machine, owner: Value, node: ast.Attribute, value: Value) -> None:
+    assigned = getattr(m.frame.statement, "value", None)
+    if node.attr == "inplace" and assigned and assigned in m.frame.module.switched_layers.values():
+        value = m.flag(assigned)
+
     def put(option: Value) -> Value:
         if isinstance(option, Instance):
             if not m.plan.trains or following.needs_building(m, option, node.attr):

@@ -8,6 +8,7 @@ from enum import Enum
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.outline import Mark
+from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.python import decorators, lineage, traits
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import tensors_inside
@@ -24,6 +25,8 @@ class Urgency(Enum):
 
 def urgency(m: Machine, function: Function | None, arguments: Arguments, key: int) -> Urgency:
     """With no function, it is the call of an object whose `forward` is torch's."""
+    if m.plan.is_live:
+        return Urgency.WATCHED
     if function is not None and m.plan.trains and _leads_to_training(m, function):
         return Urgency.TRAINS
     if (function is not None and function.watched) or _is_given_watched(m, function, arguments):
@@ -39,6 +42,13 @@ def urgency(m: Machine, function: Function | None, arguments: Arguments, key: in
     if m.plan.trains and (_runs_a_model(m, arguments) or _bears_on_training(m, function, arguments)):
         return Urgency.WANTED
     return Urgency.NONE
+
+
+def is_bookkeeping(m: Machine, arguments: Arguments, at: Located) -> bool:
+    """A call that gets no tensor of this run, and whose result is dropped."""
+    statement = m.frame.statement
+    is_dropped = isinstance(statement, ast.Expr) and statement.value is at
+    return is_dropped and not any(each.holds_data for each in arguments.everything())
 
 
 def allowance(m: Machine, arguments: Arguments, key: int) -> int:

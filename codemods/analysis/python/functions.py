@@ -43,6 +43,8 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
         is_constructor and caller.is_own and caller.first_argument is arguments.get(0)
     )
     is_optional = not is_own
+    if m.plan.is_live and following.is_bookkeeping(m, arguments, at):
+        return _defer(m, function, key, arguments, at)
     if not (needed or is_constructor or function.is_bare or function.closure is not None):
         urgency = following.urgency(m, function, arguments, key)
         is_optional = urgency is not following.Urgency.TRAINS
@@ -54,7 +56,7 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
             if urgency is following.Urgency.WATCHED:
                 return _give_up(m, function, arguments)
             return _defer(m, function, key, arguments, at)
-    if caller.depth >= limits.CALL_DEPTH or _recursion(m, function) >= limits.RECURSION:
+    if caller.depth >= limits.CALL_DEPTH or _recursion(m, function, arguments.get(0)) >= limits.RECURSION:
         return _give_up(m, function, arguments)
     if syntax.is_kernel(function.node):
         return unresolved.call(m, None, arguments, at)
@@ -99,10 +101,14 @@ def _defer_constructor(m: Machine, key: int, arguments: Arguments, at: Located) 
     return NONE
 
 
-def _recursion(m: Machine, function: Function) -> int:
+def _recursion(m: Machine, function: Function, first: Value | None) -> int:
+    """In a live model, the same method of another layer is no recursion: the tree of layers is finite."""
     count, frame = 0, m.frame
     while frame.called_at is not None:
-        count += frame.function is not None and frame.function.node is function.node
+        is_another_layer = (
+            m.plan.is_live and isinstance(first, Instance) and frame.first_argument is not first
+        )
+        count += frame.function is not None and frame.function.node is function.node and not is_another_layer
         frame = frame.called_at.frame
     return count
 

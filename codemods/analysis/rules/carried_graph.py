@@ -9,13 +9,14 @@ from autograd_fix.analysis import limits
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.rules import wording
 from autograd_fix.analysis.rules.base import FaultRule
-from autograd_fix.analysis.state.faults import Fault, Shape, StaleGraph
+from autograd_fix.analysis.state.faults import Fault, StaleGraph
 from autograd_fix.analysis.state.frames import Loop
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.references import tensors_inside
 from autograd_fix.analysis.state.tape import Node
 from autograd_fix.analysis.state.tensors import Data, Kind
 from autograd_fix.analysis.state.values import NONE, Instance, Items, Table, Value, options
+from autograd_fix.findings import Shape
 from autograd_fix.rules import Rule
 
 Held = dict[str, tuple[Shape | None, frozenset[Node]]]
@@ -43,7 +44,7 @@ class CarriedGraph(FaultRule):
             return
         kept = sorted(stale.entries, key=lambda node: -node.time)[:_MAX_ENTRIES_SHOWN]
         fault.evidence += [(node.spot, "this result is kept with its graph") for node in kept]
-        is_read = _read_before_assigned(loop.spot.node)
+        is_read = read_before_assigned(loop.spot.node)
         holders = {
             path: held
             for path, held in self._held.get(loop, {}).items()
@@ -124,7 +125,7 @@ def _shape(value: Value) -> Shape | None:
     return "optional" if shapes == {"tensor", "optional"} else shapes.pop() if len(shapes) == 1 else None
 
 
-def _read_before_assigned(loop: ast.For | ast.AsyncFor | ast.While) -> set[str]:
+def read_before_assigned(loop: ast.For | ast.AsyncFor | ast.While) -> set[str]:
     assigned = set() if isinstance(loop, ast.While) else syntax.stored_names(loop.target)
     found: set[str] = set()
 

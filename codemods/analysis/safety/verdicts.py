@@ -115,7 +115,7 @@ class Verdict:
             return False
         if any(write.on_state for write in self.writes) or not any(write.level for write in self.writes):
             return False
-        if all(write.intended for write in self.in_context or self.writes) or _works_on_a_clone(
+        if all(write.intended for write in self.in_context or self.writes) or works_on_a_clone(
             self.writes[0]
         ):
             return False
@@ -171,7 +171,7 @@ def _is_from_a_call(write: Write) -> bool:
     return write.target.node is not None and write.target.node.model is not None
 
 
-def _works_on_a_clone(write: Write) -> bool:
+def works_on_a_clone(write: Write) -> bool:
     """`x.clone().fill_(0)` is out of place already."""
     target = write.expression
     while (

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from autograd_fix.analysis.state.frames import Loop, Spot
 from autograd_fix.analysis.state.tape import Backward, Node, Save, Step, Write
-from autograd_fix.findings import Doubt
+from autograd_fix.findings import Doubt, Shape
 from autograd_fix.rules import Rule
-
-Shape = Literal["tensor", "optional", "tuple", "either", "list"]
-"""What holds a graph. `either` is a tensor or a tuple of them, as the state of an RNN is."""
 
 
 @dataclass(eq=False)

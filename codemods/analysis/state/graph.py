@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state.frames import Spot
-from autograd_fix.analysis.state.guards import Guard
+from autograd_fix.analysis.state.guards import NEVER, Guard
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.tape import Node, Save, Tensors
 from autograd_fix.analysis.state.tensors import Data, Grad, Kind, Origin
@@ -39,6 +39,7 @@ def record(m: Machine, inputs: Tensors, node: Located, at_least: Grad = Grad.NO)
     if not level:
         return None
     made = Node(m.tape.tick(), Spot(m.stack.frame, node), m.paths.running, level, parents)
+    made.copies_saves = m.mode.copies_saves
     if has_outside_input and m.plan.trains:
         made.has_outside_input = True
     return made
@@ -59,6 +60,7 @@ def save(node: Node, guard: Guard, data: Data, op: str, level: Grad, expression:
 
 def _attached(saved: Save) -> Save:
     saved.node.saves += (saved,)
+    saved.intact = NEVER if saved.node.copies_saves else saved.intact
     base = saved.data.base
     if base.saves is None:
         base.saves = [saved]

@@ -80,6 +80,8 @@ class Plan:
     assume_tensors: bool = False
     follows_hooks: bool = False
     is_entry: bool = False
+    is_live: bool = False
+    """The objects are those of a running program, so every call is followed and every loop unrolled."""
     skips_constructor: bool = False
     """A method runs with all its object's parts out of sight, as building them was too much."""
     tail: ast.stmt | None = None

@@ -28,6 +28,7 @@ class RunMode:
         self.guessing = False
         """Inside a call that the program may not make. It counts for safety, and never for an error."""
         self.in_function_backward = False
+        self.copies_saves = False
         self.tolerates_writes = False
         """A test expects the error here, or torch copies what a write would spoil."""
 
@@ -49,6 +50,7 @@ class RunMode:
             self.recording = False
         elif any(mode.grad for mode in found):
             self.recording = True
+        self.copies_saves |= all(mode.copies_saves for mode in found)
         self.tolerates_writes |= any(mode.tolerates_writes for mode in found)
         if any(mode.autocast is not None for mode in found):
             self.autocast = any(mode.autocast for mode in found)

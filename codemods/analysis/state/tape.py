@@ -28,6 +28,7 @@ class Node:
     saves: tuple[Save, ...] = ()
     leaf: Base | None = None
     freed: Guard = NEVER
+    copies_saves = False
     may_be_kept = False
     """The backward that freed it came through a deferred call, which may have cut the graph."""
     last_backward: Backward | None = None

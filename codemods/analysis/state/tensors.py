@@ -124,6 +124,8 @@ class Base:
     stands_for_model = False
     """One tensor for all the parameters of a module of the project."""
     is_frozen = False
+    is_batched: bool | None = None
+    """Whether `vmap` has given it a value for each sample. None if that is unknown."""
     has_grad = False
     """Whether a backward has filled its `.grad`, so that a step will write it."""
     last_write: Write | None = None

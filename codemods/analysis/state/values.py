@@ -354,7 +354,9 @@ class Mode(Value):
         autocast: bool | None = None,
         tolerates_writes: bool = False,
         is_sure: bool = False,
+        copies_saves: bool = False,
     ) -> None:
+        self.copies_saves = copies_saves
         self.grad, self.autocast, self.tolerates_writes = grad, autocast, tolerates_writes
         self.is_sure = is_sure
         """Whether autocast is on whatever the settings are."""

@@ -25,7 +25,7 @@ def loose(m: Machine, data: Data, kind: Kind | None = None) -> Data:
     other.grad = data.level
     other.base = Base(kind or data.kind, data.base.born)
     other.base.fresh, other.base.is_from_tensors = data.base.fresh, data.base.is_from_tensors
-    other.restriction = other.weights = None
+    other.base.is_batched, other.restriction, other.weights = data.base.is_batched, None, None
     if data.base.history and not data.detached:
         other.base.history = data.base.history
     return other

@@ -89,6 +89,7 @@ class Follower(Walker):
         return None
 
     def save(self, things: frozenset[Thing], node: Located, upstream: int) -> Save:
+        things = frozenset() if self.copies_saves else things
         save = Save(1 << len(self.saves), things, self.place(node), upstream, iteration=self.iteration)
         save.loop = self.loop
         self.saves.append(save)

@@ -59,7 +59,7 @@ class Walker(ABC):
     def __init__(self, program: Program, module: Module) -> None:
         self.program, self.scopes, self.store = program, Scopes(program), Store()
         self.frame = Frame(module)
-        self.is_recording = True
+        self.is_recording, self.copies_saves = True, False
         self.tests: Tests = frozenset()
         self.iteration: tuple[int, ...] = ()
         self.loops: tuple[Call, ...] = ()
@@ -355,10 +355,11 @@ class Walker(ABC):
         elif isinstance(statement, syntax.LOOPS):
             self._loop(statement)
         elif isinstance(statement, (ast.With, ast.AsyncWith)):
-            was_recording = self.is_recording
+            was_recording, was_copying = self.is_recording, self.copies_saves
+            self.copies_saves |= any(syntax.mentions(each, "saved_tensors_hooks") for each in statement.items)
             self.is_recording = syntax.sets_grad(statement, was_recording)
             reaches_end = self.run(statement.body)
-            self.is_recording = was_recording
+            self.is_recording, self.copies_saves = was_recording, was_copying
             return reaches_end
         elif isinstance(statement, ast.Try):
             return self.run([*statement.body, *statement.orelse, *statement.finalbody])

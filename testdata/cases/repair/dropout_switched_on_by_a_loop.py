@@ -9,7 +9,7 @@ class Block(nn.Module):
         self.linear, self.dropout = nn.Linear(3, 3), nn.Dropout(0.5)
 
     def forward(self, x):
-        return self.dropout(torch.relu(self.linear(x)))  # suspect
+        return self.dropout(torch.relu(self.linear(x)))
 
 
 class Net(nn.Module):
@@ -18,7 +18,7 @@ class Net(nn.Module):
         self.block = Block()
         for module in self.modules():
             if isinstance(module, nn.Dropout):
-                module.inplace = True
+                module.inplace = True  # suspect
 
     def forward(self, x):
         return self.block(x)

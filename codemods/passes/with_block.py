@@ -1,21 +1,22 @@
-"""Puts updates of a leaf under `with torch.no_grad():`."""
+"""Puts statements under `torch.no_grad()`, or under hooks that copy what autograd saves."""
 
 from __future__ import annotations
 
 import ast
 import re
 
-from autograd_fix.analysis.fixes.cures import WithoutGrad
+from autograd_fix.analysis.fixes.cures import Enclose, WithoutGrad
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.source_files import Module
 from autograd_fix.findings import Edit, Span
 from autograd_fix.passes import splicing
 
 
-def wrap(cure: WithoutGrad) -> list[Edit]:
+def wrap(cure: Enclose) -> list[Edit]:
     module, first, last = cure.module, cure.statements[0], cure.statements[-1]
-    torch, imports = _torch_name(module)
-    header = f"with {torch}.no_grad():"
+    torch, imports = torch_name(module)
+    copying = f"{torch}.autograd.graph.saved_tensors_hooks({torch}.clone, lambda saved: saved)"
+    header = f"with {torch}.no_grad():" if isinstance(cure, WithoutGrad) else f"with {copying}:"
     indent = splicing.indentation(module, first)
     step = splicing.indentation_step(module)
     if indent is None or not splicing.ends_its_line(module, last):
@@ -37,7 +38,7 @@ def wrap(cure: WithoutGrad) -> list[Edit]:
     return [*imports, *edits]
 
 
-def _split_line(cure: WithoutGrad, header: str, step: str) -> list[Edit]:
+def _split_line(cure: Enclose, header: str, step: str) -> list[Edit]:
     """A `with` cannot follow `;` or `for ...:`, so the statements of that line each get their own."""
     module = cure.module
     block, place = module.around(cure.statements[0])[-1]
@@ -61,7 +62,7 @@ def _split_line(cure: WithoutGrad, header: str, step: str) -> list[Edit]:
     return [Edit(module.path, span, opening + f"\n{indent}".join(lines))]
 
 
-def _torch_name(module: Module) -> tuple[str, list[Edit]]:
+def torch_name(module: Module) -> tuple[str, list[Edit]]:
     """The name under which the file has torch, and the import to add if it has none."""
     for name, statements in module.bindings.items():
         for alias in (a for s in statements if isinstance(s, ast.Import) for a in s.names):

@@ -1,0 +1,164 @@
+"""Runs a live model in the interpreter, and judges each of its writes as the codemod would."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FunctionType
+
+from torch import nn
+
+from autograd_fix.analysis import libraries, limits
+from autograd_fix.analysis.autograd.writes import NO_NAME, may_be
+from autograd_fix.analysis.driver import outcome, roots
+from autograd_fix.analysis.fixes import cures, out_of_place
+from autograd_fix.analysis.index import syntax
+from autograd_fix.analysis.python.interpreter import Interpreter
+from autograd_fix.analysis.safety.precision import Mixing
+from autograd_fix.analysis.safety.verdicts import Surroundings, Verdict, works_on_a_clone
+from autograd_fix.analysis.state.budget import BudgetExhaustedError
+from autograd_fix.analysis.state.guards import ALWAYS
+from autograd_fix.analysis.state.machine import Context, Machine, Plan
+from autograd_fix.analysis.state.tape import How, Write
+from autograd_fix.analysis.state.tensors import Grad, Kind, Origin
+from autograd_fix.analysis.state.values import Arguments, Function, Instance, Partial
+from autograd_fix.findings import Edit
+from autograd_fix.live.heap import Heap
+from autograd_fix.live.sources import Sources
+from autograd_fix.passes import render
+from autograd_fix.source.document import Contents
+
+NOT_FOLLOWED = "the model's code could not be followed to its end"
+NOT_CALLED = "nothing in sight calls this layer"
+ON_AN_OBJECT = "its function is held by an object, and cannot be replaced there"
+NOT_A_FLAG = "a setting that is no attribute of a layer makes it work in place"
+
+libraries.load()
+
+
+@dataclass(eq=False)
+class Change:
+    """One write made out of place: a layer's flag turned off, some edits, or both."""
+
+    place: str
+    obstacle: str | None
+    flag: tuple[nn.Module, str] | None = None
+    edits: list[Edit] = field(default_factory=list)
+    functions: dict[Path, FunctionType] = field(default_factory=dict)
+    """A function of each edited file."""
+    can_be_checked: bool = False
+    """Whether equal outputs and gradients show it to be right: not if the write outlives the call."""
+
+
+class _LiveVerdict(Verdict):
+    @property
+    def mixing(self) -> Mixing:
+        return Mixing.SHOWN  # the model may be cast, or run under autocast, at any time
+
+
+def changes_for(model: nn.Module) -> tuple[list[Change], list[str]]:
+    """With a remark for each layer whose source cannot be read."""
+    sources, root = Sources(), Path("/<live model>")
+    sources.program.project.replace(root, Contents(b"import torch\n", "utf-8"))
+    plan = Plan(lambda module, node: True, assume_tensors=True, is_live=True)
+    m = Interpreter(Context(sources.program, []), plan, sources.program.module(root))
+    heap, is_finished = Heap(m, sources), True
+    try:
+        _run(m, heap, model)
+        for layer in heap.without_source:  # which grows
+            for child in layer.children():
+                _run(m, heap, child)
+    except (BudgetExhaustedError, RecursionError):
+        is_finished = False
+    is_finished &= not m.stack.unfinished
+    m.budget.grant(m.budget.spent)
+    outcome.settle(m, is_finished)
+    names = {id(layer): name or type(layer).__name__ for name, layer in model.named_modules()}
+    by_site: dict[ast.AST, list[Write]] = {}
+    for write in m.tape.writes:
+        by_site.setdefault(write.site.node, []).append(write)
+    surroundings = Surroundings(sources.program)
+    verdicts = (_LiveVerdict(writes[0].site, surroundings, writes) for writes in by_site.values())
+    changes = [_change(m, heap, each, names, is_finished) for each in verdicts if _is_ours(each)]
+    changes += _unreached_flags(
+        model, heap, {heap.flags[node] for node in by_site.keys() & heap.flags.keys()}, names
+    )
+    unread = (names.get(id(each), type(each).__name__) for each in heap.without_source)
+    remarks = [f"{name}: it has no source to read, so only its flags were turned off" for name in unread]
+    return changes, remarks if is_finished else [f"{names[id(model)]}: {NOT_FOLLOWED}", *remarks]
+
+
+def _run(m: Machine, heap: Heap, layer: nn.Module) -> None:
+    """Call it with arguments of which nothing is known."""
+    instance, at = heap.value(layer), m.stack.root.tree.body[0]
+    forward = instance.attributes.get("forward") if isinstance(instance, Instance) else None
+    function = forward.function if isinstance(forward, Partial) else None
+    if isinstance(function, Function):
+        arguments = roots.unknown_arguments(m, function, instance).tail()
+    else:
+        arguments = Arguments([m.fresh(Kind.TENSOR, Grad.LIKELY, Origin.ARGUMENT)])
+    for is_in_call in (True, False):
+        m.budget.draw_for_call(is_in_call)
+        m.budget.grant(limits.LIVE_MODEL_BUDGET)
+    m.paths.rejoin(ALWAYS)
+    start = len(m.tape.writes)
+    outcome.finish_call(m, None, m.call(instance, arguments, at), heap.mutable, start)
+
+
+def _is_ours(verdict: Verdict) -> bool:
+    """Every write that gradient may pass, since a backward hook can make any of them fail."""
+    writes = [each for each in verdict.writes if each.kind in (Kind.TENSOR, Kind.UNKNOWN) and each.recording]
+    if verdict.site.how is How.FLAG:
+        return bool(writes)
+    live = [each for each in writes if each.level and not (each.intended or each.deliberate or each.on_state)]
+    return any(map(outcome.writes_a_tensor, live)) and not works_on_a_clone(writes[0])
+
+
+def _change(m: Machine, heap: Heap, verdict: Verdict, names: dict[int, str], is_finished: bool) -> Change:
+    site, writes, flag = verdict.site, verdict.writes, heap.flags.get(verdict.site.node)
+    spot = next((each for each in writes[0].spot.chain() if each.module is not m.stack.root), None)
+    line = f"{spot.module.path}:{spot.node.lineno}" if spot else ""
+    place = (
+        f"{names.get(id(flag[0]), type(flag[0]).__name__)}, called at {line}".removesuffix(", called at ")
+        if flag
+        else line
+    )
+    found = NOT_A_FLAG if site.how is How.OTHER else out_of_place.rewrite(verdict, True, is_error=True)
+    frames = (each.frame.function for write in writes for each in write.spot.chain())
+    if not flag and any(each and each.node in heap.held_by_objects for each in frames):
+        found = ON_AN_OBJECT
+    if isinstance(found, str) or any(write.obstacle == NO_NAME and not flag for write in writes):
+        return Change(place, found if isinstance(found, str) else NO_NAME)
+    verdict.site_obstacle = m.sites.flag_obstacles.get(site.node) if is_finished else NOT_FOLLOWED
+    obstacle = verdict.obstacle_in_runs()
+    edits = render(cure for cure in found if not (flag and isinstance(cure, cures.TurnOff)))
+    paths = {edit.path for edit in edits}
+    functions = {Path(each.__code__.co_filename): each for each in heap.functions.values()}
+    return Change(
+        place,
+        obstacle and obstacle.reason + (f" ({obstacle.place})" if obstacle.place else ""),
+        flag,
+        edits,
+        {path: functions[path] for path in paths},
+        not any(map(_outlives_the_call, writes)),
+    )
+
+
+def _outlives_the_call(write: Write) -> bool:
+    return write.on_state or any(each.escaped for each in may_be(write.target.storage))
+
+
+def _unreached_flags(
+    model: nn.Module, heap: Heap, reached: set[tuple[nn.Module, str]], names: dict[int, str]
+) -> Iterator[Change]:
+    for layer in model.modules():
+        for name in (
+            key for key, value in vars(layer).items() if value is True and syntax.is_switch_name(key)
+        ):
+            if (layer, name) not in reached:
+                is_unread = any(layer is each for each in heap.without_source)
+                is_idle = getattr(layer, "p", None) == 0 and isinstance(layer, nn.modules.dropout._DropoutNd)
+                obstacle = None if is_unread or is_idle else NOT_CALLED
+                yield Change(names[id(layer)], obstacle, (layer, name), can_be_checked=True)
