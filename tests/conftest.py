@@ -15,6 +15,8 @@ import pytest
 class Sandbox:
     """A project folder, and the command run inside it."""
 
+    is_program_failing = False
+
     def __init__(self, root: Path) -> None:
         self.root = root
         search = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
@@ -22,8 +24,6 @@ class Sandbox:
         self.env.pop("NO_COLOR", None)
         self.program = shutil.which("autograd-fix", path=search)
         assert self.program, "install the project first: scripts/test does"
-
-    is_program_failing = False
 
     def write(self, name: str, content: str | bytes) -> Path:
         path = self.root / name

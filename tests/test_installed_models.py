@@ -76,20 +76,20 @@ def test_captum_takes_gradients_through_its_hooks_on_a_densenet(models):
 
 
 def test_ctrl_trains_with_an_input_that_requires_grad():
-    from transformers import CTRLConfig, CTRLModel
+    from transformers import CTRLConfig, CTRLLMHeadModel
 
     torch.manual_seed(0)
     config = CTRLConfig(vocab_size=11, n_positions=8, n_embd=8, dff=8, n_layer=2, n_head=2)
-    original, ids = CTRLModel(config).eval(), torch.tensor([[1, 5, 3]])
+    original, ids = CTRLLMHeadModel(config).eval(), torch.tensor([[1, 5, 3]])
     model = copy.deepcopy(original)
-    model.w.requires_grad_(False)
+    model.transformer.w.requires_grad_(False)
     model.enable_input_require_grads()
     with pytest.raises(RuntimeError, match="leaf Variable that requires grad"):
         model(ids)
-    found, expected = (each(ids).last_hidden_state for each in (out_of_place(model), original))
+    found, expected = (each(ids).logits for each in (out_of_place(model), original))
     torch.testing.assert_close(found, expected)
     gradients = [
-        torch.autograd.grad(out[..., 0].sum(), each.h[0].ffn[0].weight)
+        torch.autograd.grad(out[..., 0].sum(), each.transformer.h[0].ffn[0].weight)
         for out, each in ((found, model), (expected, original))
     ]
     torch.testing.assert_close(*gradients)

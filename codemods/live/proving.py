@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,9 +24,10 @@ from autograd_fix.analysis.state.guards import ALWAYS
 from autograd_fix.analysis.state.machine import Context, Machine, Plan
 from autograd_fix.analysis.state.tape import How, Write
 from autograd_fix.analysis.state.tensors import Grad, Kind, Origin
-from autograd_fix.analysis.state.values import Arguments, Function, Instance, Partial
+from autograd_fix.analysis.state.values import Arguments, Function
 from autograd_fix.findings import Edit
 from autograd_fix.live.heap import Heap
+from autograd_fix.live.installing import original_class
 from autograd_fix.live.sources import Sources
 from autograd_fix.passes import render
 from autograd_fix.source.document import Contents
@@ -93,10 +95,13 @@ def changes_for(model: nn.Module) -> tuple[list[Change], list[str]]:
 def _run(m: Machine, heap: Heap, layer: nn.Module) -> None:
     """Call it with arguments of which nothing is known."""
     instance, at = heap.value(layer), m.stack.root.tree.body[0]
-    forward = instance.attributes.get("forward") if isinstance(instance, Instance) else None
-    function = forward.function if isinstance(forward, Partial) else None
-    if isinstance(function, Function):
-        arguments = roots.unknown_arguments(m, function, instance).tail()
+    # A decorator's `*args` would hide that the arguments are separate values.
+    function = heap.value(inspect.unwrap(inspect.getattr_static(original_class(layer), "forward")))
+    if isinstance(function, Function) and "forward" not in vars(layer):
+        arguments, signature = roots.unknown_arguments(m, function, instance).tail(), function.node.args
+        for optional in reversed(signature.args[1:][len(signature.args) - 1 - len(signature.defaults) :]):
+            if signature.vararg is None:
+                arguments.keywords[optional.arg] = arguments.values.pop()
     else:
         arguments = Arguments([m.fresh(Kind.TENSOR, Grad.LIKELY, Origin.ARGUMENT)])
     for is_in_call in (True, False):
@@ -113,7 +118,8 @@ def _is_ours(verdict: Verdict) -> bool:
     if verdict.site.how is How.FLAG:
         return bool(writes)
     live = [each for each in writes if each.level and not (each.intended or each.deliberate or each.on_state)]
-    return any(map(outcome.writes_a_tensor, live)) and not works_on_a_clone(writes[0])
+    on_tensors = (outcome.writes_a_tensor(each) and outcome.may_be_tensor(each) for each in live)
+    return any(on_tensors) and not works_on_a_clone(writes[0])
 
 
 def _change(m: Machine, heap: Heap, verdict: Verdict, names: dict[int, str], is_finished: bool) -> Change:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +19,8 @@ SILENT = ", and torch does not notice"
 SECOND_BACKWARD = "backward through the graph a second time"
 HOOK_VIEW = "of BackwardHookFunction"
 BASE_WRITTEN = "its base or another view of its base has been modified inplace"
+UNBATCHED = "vmap: inplace arithmetic"
+_BROADCAST = re.compile(r"output with shape \[(.*?)\] doesn't match the broadcast shape \[(.*?)\]")
 _READS_ONLY_SHAPE = re.compile(r"(Adaptive)?(Avg|Max)Pool\dD|NllLoss|Gather|(Reflection|Replication)Pad")
 _REFUSALS = (
     (
@@ -51,7 +54,7 @@ _REFUSALS = (
         "this writes to a view that a custom Function returned",
     ),
     (
-        "vmap: inplace arithmetic",
+        UNBATCHED,
         Rule.UNBATCHED_WRITE,
         "under `vmap`, this writes a value for each sample into a tensor that all samples share",
     ),
@@ -211,8 +214,18 @@ def second_backward(backward: Backward) -> Fault:
     )
 
 
+def _lacks_a_batch_dimension(error: BaseException) -> bool:
+    """Under `vmap(grad(...))`, torch reports an unbatched target as one that fails to broadcast."""
+    shapes = _BROADCAST.search(str(error))
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__))
+    if shapes is None or "torch._functorch.vmap" not in modules:
+        return False
+    own, needed = (re.findall(r"\d+", shape) for shape in shapes.groups())
+    return len(needed) > len(own) and needed[len(needed) - len(own) :] == own
+
+
 def refused_write(error: BaseException, write: Write) -> Fault | None:
-    text = str(error)
+    text = UNBATCHED if _lacks_a_batch_dimension(error) else str(error)
     for phrase, rule, message in _REFUSALS:
         if phrase in text:
             return _at(write, rule, message)

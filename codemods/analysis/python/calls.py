@@ -100,8 +100,9 @@ def _spread(m: Machine, arguments: Arguments, value: Value, at: Located) -> None
     if arguments.more_values is None:
         if isinstance(value, Instance):
             value = attribute(m, value, "__items__", at)
-        if isinstance(value, Items) and value.exact and value.rest is None:
+        if isinstance(value, Items) and value.exact and (value.rest is None or value.type_name == "tuple"):
             arguments.values += [item for _, item in value.entries]
+            arguments.more_values = value.rest
         else:
             arguments.more_values = value
         return

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from fnmatch import fnmatchcase
+
 from autograd_fix.analysis import limits
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.syntax import Located
@@ -38,6 +40,13 @@ class Slice(Scalar):
 
 def key_of(value: Value) -> object:
     return value.value if isinstance(value, Const) else value
+
+
+def _may_equal(stored: object, wanted: object) -> bool:
+    """Whether two different keys may be equal at run time. `f"out_{name}"` cannot be `"input"`."""
+    if isinstance(stored, str) and isinstance(wanted, Scalar):
+        return fnmatchcase(stored, wanted.pattern.replace("[", "[[]"))
+    return isinstance(stored, Value) or isinstance(wanted, Value)
 
 
 def _is_unconditional(m: Machine, holder: Holder) -> bool:
@@ -252,11 +261,7 @@ def value_at(m: Machine, table: Table, key: Value, default: Value | None, at: Lo
         default = m.call(table.factory, Arguments(), at)
         table.put(wanted, m.join([*found, (m.guards.negate(m.guards.without(m.path, absent)), default)]))
     if absent:
-        others = [
-            v
-            for k, v in table.entries.items()
-            if k != wanted and (isinstance(k, Value) or isinstance(wanted, Value))
-        ]
+        others = [v for k, v in table.entries.items() if k != wanted and _may_equal(k, wanted)]
         others = [option for value in others for option in options(value) if option is not MISSING]
         if (
             len(others) > limits.GUESSED_VALUES
