@@ -3,23 +3,22 @@
 import codecs
 import difflib
 import os
-import re
-import shutil
+import shlex
 import sys
-import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from autograd_fix.cli import PROGRAM, console
+from autograd_fix.cli import PROGRAM, console, flags
 from autograd_fix.cli.console import UsageError, paint, printable
-from autograd_fix.explain import decoding, message, pages, post
+from autograd_fix.explain import message, pages, thread
+from autograd_fix.explain.thread import Question
 from autograd_fix.rules import Rule
 
 MAX_INPUT_BYTES = 16 * 1024 * 1024
-_LABEL_WIDTH = 14
-_SPEAKS_OF_AUTOGRAD = re.compile("in.?place|backward", re.IGNORECASE)
+_MAX_ANSWERS = 8
 _NAMES = [name for rule in Rule for name in (rule.code, rule.slug)]
 
 app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False)
@@ -29,29 +28,36 @@ def _complete(incomplete: str) -> list[str]:
     return [name for name in _NAMES if name.startswith(incomplete)]
 
 
-@app.command(context_settings={"help_option_names": ["-h", "--help"]})
+@app.command(cls=flags.Command, context_settings=flags.SETTINGS)
 def explain(
     subject: Annotated[
         str | None,
         typer.Argument(
             metavar="RULE | FILE | -",
-            help="A rule's code or name; or a file, or - for standard input, with an error or a whole post.",
+            help="A file with an error or a whole post, `-` for standard input, or a rule's code or name.",
+            show_default=False,
             autocompletion=_complete,
         ),
     ] = None,
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="PATH", help="Where to look for the error's cause (default: .)."),
+        typer.Argument(
+            metavar="PATH",
+            help="The code in which to look for the cause. The default is the current folder.",
+            show_default=False,
+        ),
     ] = None,
 ) -> None:
-    """Show a rule's page, or decode an error of torch's. With no argument, list the rules.
+    """Name the line behind one of torch's errors, and its cure. Nothing is run, and no file is changed.
 
-    \b
-    Examples:
-      autograd-fix explain AGF101
-      autograd-fix explain stale-step
-      autograd-fix explain post.txt
-      python train.py 2>&1 | autograd-fix explain -
+    It reads a message, a traceback or a whole forum thread, and looks for the cause in the code there and
+    in your project.
+
+    - `autograd-fix explain post.txt` answers each error in the file.
+    - `python train.py 2>&1 | autograd-fix explain -` answers a crash.
+    - `autograd-fix explain AGF101` prints a rule's page, and `autograd-fix explain` lists the rules.
+
+    The exit code is 0, or 2 if the text has no error that it knows.
     """
     if subject is None:
         text = _rule_list()
@@ -76,7 +82,7 @@ def _rule_list() -> str:
     width = max(len(rule.slug) for rule in Rule)
     lines = [f"{rule.code}  {rule.slug:{width}}  {pages.summary(rule)}" for rule in Rule]
     return "\n".join(
-        [*lines, "", f"`{PROGRAM} explain RULE` shows a page; `{PROGRAM} explain -` decodes an error.", ""]
+        [*lines, "", f"`{PROGRAM} explain RULE` shows a page; `{PROGRAM} explain -` answers an error.", ""]
     )
 
 
@@ -103,43 +109,55 @@ def _read(name: str) -> str:
 
 
 def answer_to_crash(traceback: str) -> list[str]:
-    """The lines that `explain` gives for it. None unless it ends in one of autograd's errors."""
+    """The lines that `explain` gives for it. None unless it holds one of autograd's errors."""
     if message.parse(traceback) is None:
         return []
-    return [
-        "This is what its error says, read against the source:",
-        "",
-        *_answer(traceback, [], False).splitlines(),
-    ]
+    return list(_answers(thread.questions_in(traceback), [], colour=False, is_quiet=True))
 
 
 def _answer(text: str, paths: list[Path], colour: bool) -> str:
-    from autograd_fix.cli.likeliest_lines import likeliest_lines
-
-    error, code = message.parse(text), post.program_in(text)
-    if error is None and not (code and _SPEAKS_OF_AUTOGRAD.search(text)):
+    questions = thread.questions_in(text)
+    if not questions:
         raise UsageError(
             "this is not one of autograd's in-place, leaf, view or second-backward errors; "
             "paste the whole line that starts with RuntimeError"
         )
-    error = error or message.TorchError(message.Kind.OVERWRITTEN)
-    decoded = decoding.decode(error)
-    lines = _in_words(decoded, colour)
-    if decoded.rules:
-        lines += ["", *likeliest_lines(error, decoded.rules, code, paths, colour)]
-    return "\n".join(lines) + "\n"
+    return "".join(line + "\n" for line in _answers(questions, paths, colour, is_quiet=False))
 
 
-def _in_words(decoded: decoding.Decoding, colour: bool) -> list[str]:
-    width = max(min(shutil.get_terminal_size().columns, 100), 40)
-    lines = [paint(textwrap.fill(decoded.headline, width), "bold", colour), ""]
-    sections = list(decoded.sections)
-    if decoded.rules:
-        sections.append(("Read on", f"{PROGRAM} explain {decoded.rules[0].slug}"))
-    for label, paragraph in sections:
-        first, *rest = textwrap.wrap(
-            printable(paragraph), width - _LABEL_WIDTH, break_long_words=False, break_on_hyphens=False
-        )
-        lines += [paint(f"{label:{_LABEL_WIDTH}}", "cyan", colour) + first]
-        lines += [" " * _LABEL_WIDTH + line for line in rest]
-    return lines
+def _answers(questions: list[Question], paths: list[Path], colour: bool, is_quiet: bool) -> Iterator[str]:
+    # The engine takes a while to import, and a rule's page does not need it.
+    from autograd_fix.cli.likeliest_lines import Project, answer, is_too_wide, paragraph
+
+    project = Project(paths, is_quiet)
+    for number, question in enumerate(questions[:_MAX_ANSWERS], 1):
+        if len(questions) > 1:
+            heading = f"Error {number} of {len(questions)}, on line {question.line} of the text"
+            yield from [""] * (number > 1) + [paint(heading, "blue", colour)]
+        yield from answer(question, project, colour)
+    if len(questions) > _MAX_ANSWERS:
+        yield from ("", f"Only the first {_MAX_ANSWERS} errors are answered; pass the rest on their own.")
+    if not paths and is_too_wide():
+        yield from ("", *paragraph(f"To search your own code, name its folder: `{PROGRAM} explain - PATH`."))
+    if step := _next_step(questions[0].error):
+        yield from ("", *step)
+
+
+def _next_step(error: message.TorchError) -> list[str]:
+    """A notebook has no script, and `out_of_place` needs no run."""
+    if error.is_of_hook or any(frame.is_cell for frame in error.frames):
+        return []
+    if error.installed and not error.kind.is_raised_by_backward:
+        return []
+    outermost = error.frames[0] if error.frames else None
+    if outermost is None or outermost.function != "<module>" or not outermost.file.endswith(".py"):
+        return [
+            "If you have a script that crashes, this runs it and proves a patch:",
+            f"    {PROGRAM} cure SCRIPT",
+        ]
+    script = shlex.quote(console.display_path(Path(outermost.file)))
+    script = "./" + script if script.startswith("-") else script
+    return [
+        "To get a patch that a second run has proved, run this with the script's usual arguments:",
+        f"    {PROGRAM} cure {printable(script)}",
+    ]

@@ -1,103 +1,158 @@
-"""The end of `explain`: the lines that best fit an error, from the pasted code and the project."""
+"""The answer to one error: the line that fits it best and its cure, then why, then what else fits."""
 
 from __future__ import annotations
 
+import re
+import shutil
+import textwrap
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from autograd_fix.cli import PROGRAM, console
+from autograd_fix.cli import console
 from autograd_fix.cli.console import UsageError, paint, printable
 from autograd_fix.cli.discovery import Discovery
 from autograd_fix.cli.settings import Layer, SettingsFinder
-from autograd_fix.cli.summary import counted
-from autograd_fix.cli.text_report import Presentation, before_and_after, cure, headline, place
-from autograd_fix.explain import candidates, ranking
-from autograd_fix.explain.candidates import POST, Candidate, Standing
-from autograd_fix.explain.message import TorchError
-from autograd_fix.findings import SEVERITIES
+from autograd_fix.cli.text_report import place
+from autograd_fix.explain import candidates, decoding, post, ranking
+from autograd_fix.explain.candidates import POST, Candidate
+from autograd_fix.explain.guesses import Cure
+from autograd_fix.explain.message import Frame, Kind, TorchError
+from autograd_fix.explain.thread import Question
+from autograd_fix.findings import FAULTS, Finding, Preview
 from autograd_fix.fixing.engine import Engine, automatic_jobs
 from autograd_fix.fixing.workspace import Target, Workspace
-from autograd_fix.rules import Rule
 from autograd_fix.source.document import Document
 from autograd_fix.source.project import Scope
 
-_SHOWN = 3
+_MAX_FILES_GUESSED_IN = 50
+"""In a larger project, a guess counts only in a file of the traceback."""
+_MAX_CODE_WIDTH = 200
+_WIDTH = 100
+_NO_BREAK = "\0"
 
 
-def likeliest_lines(
-    error: TorchError, rules: Sequence[Rule], code: str, paths: list[Path], colour: bool
-) -> Iterator[str]:
-    targets, workspace = _project(paths), Workspace()
-    if not paths and _is_too_wide():
-        yield f"To match it with your code, name the project: `{PROGRAM} explain - PATH`."
-    files = len(targets)
-    if code:
-        pasted = Path(POST).absolute()
-        workspace.replace(pasted, Document.from_text(pasted, code).contents)
-        targets.insert(0, Target(pasted, Scope.alone(pasted), previews=SEVERITIES))
-    fits = ranking.rank(error, rules, _candidates(error, targets, workspace))
-    yield f"To be sure, `{PROGRAM} run SCRIPT` watches the real program and names the line."
-    if not fits:
-        yield f"Nothing fits: no write in the text, nor in the project's {counted(files, 'file')}."
-        return
-    yield from ("", "The likeliest lines:" if len(fits) > 1 else "The likeliest line:")
-    for fit in fits[:_SHOWN]:
-        yield from _shown(fit, len(fits) == 1, Presentation(colour))
-    if fits[0].candidate.standing < Standing.SUSPECT and Rule.CARRIED_GRAPH in rules:
-        yield "The other cause is out of sight: a carried graph, kept from an earlier iteration."
-
-
-def _is_too_wide() -> bool:
+def is_too_wide() -> bool:
+    """Whether the current folder is no project, and would take long to read."""
     return Path.cwd() in (Path.home(), Path(Path.cwd().anchor))
 
 
-def _project(paths: list[Path]) -> list[Target]:
-    found = Discovery(SettingsFinder(Layer.from_flags(minimal=False)))
-    found.add_all(paths or ([] if _is_too_wide() else [Path()]))
-    if found.problems and not found.targets:
-        raise UsageError(found.problems[0].describe(console.display_path(found.problems[0].path)))
-    for problem in found.problems:
-        console.complain(problem)
-    return [replace(target, previews=SEVERITIES) for target in found.targets.values()]
+class Project:
+    """The files in which an error's cause is sought, checked once for all the errors of a text."""
+
+    def __init__(self, paths: list[Path], is_quiet: bool = False) -> None:
+        found = Discovery(SettingsFinder(Layer.from_flags(minimal=False)))
+        found.add_all(paths or ([] if is_too_wide() else [Path()]))
+        if found.problems and not found.targets and not is_quiet:
+            raise UsageError(found.problems[0].describe(console.display_path(found.problems[0].path)))
+        targets = [replace(target, previews=FAULTS) for target in found.targets.values()]
+        self.paths, self.workspace = [target.path for target in targets], Workspace()
+        progress = None if is_quiet else console.ProgressBar()
+        with Engine(targets, self.workspace, jobs=automatic_jobs(self.paths), progress=progress) as engine:
+            report = engine.report()
+        for problem in () if is_quiet else (*found.problems, *report.problems):
+            console.complain(problem)
+        self._faults: dict[Path, list[Finding]] = defaultdict(list)
+        for finding in report.findings:
+            if finding.severity in FAULTS:
+                self._faults[finding.path].append(finding)
+
+    def candidates(self, error: TorchError, decoded: decoding.Decoding) -> Iterator[Candidate]:
+        for path in self.paths:
+            is_named = any(ranking.is_in(frame, path) for frame in error.frames + error.forward_frames)
+            if is_named or self._faults[path] or len(self.paths) <= _MAX_FILES_GUESSED_IN:
+                yield from candidates.in_file(path, self._faults[path], error, decoded, self.workspace)
 
 
-def _candidates(error: TorchError, targets: list[Target], workspace: Workspace) -> list[Candidate]:
-    jobs = automatic_jobs([target.path for target in targets])
-    with Engine(targets, workspace, jobs=jobs, progress=console.ProgressBar()) as engine:
-        report = engine.report()
-    for problem in report.problems:
-        console.complain(problem)
-    found = candidates.from_report(report, workspace)
-    with_candidates = {each.path for each in found}
-    for path in (target.path for target in targets):
-        is_named = any(ranking.is_in(frame, path) for frame in error.frames[-1:])
-        has_fault = any(each.standing >= Standing.SUSPECT for each in found) if is_named else False
-        if (
-            not with_candidates
-            or (is_named and not has_fault)
-            or (path.name == POST and path not in with_candidates)
-        ):
-            found += candidates.by_syntax(path, workspace)
-    return list({(each.path, each.cell, each.line): each for each in reversed(found)}.values())[::-1]
+def _in_post(question: Question, decoded: decoding.Decoding) -> list[Candidate]:
+    if not question.code:
+        return []
+    path = Path(POST).absolute()
+    workspace = Workspace({path: Document.from_text(path, question.code).contents})
+    with Engine([Target(path, Scope.alone(path), previews=FAULTS)], workspace) as engine:
+        findings = engine.report().findings
+    return candidates.in_file(path, findings, question.error, decoded, workspace)
 
 
-def _shown(fit: ranking.Fit, is_alone: bool, presentation: Presentation) -> Iterator[str]:
-    each, finding = fit.candidate, fit.candidate.finding
-    where = printable(place(presentation.name(each.path), each.cell, each.line))
-    yield (
-        headline(finding, presentation)
-        if finding
-        else paint(f"{where}:", "bold", presentation.colour) + " writes in place"
-    )
-    yield f"    {printable(each.source)}"
-    usual = "it is the one write in sight" if is_alone else "it is an in-place write"
-    usual = "its code has the shape of this fault" if each.standing >= Standing.SUSPECT else usual
-    yield f"    why: {printable('; '.join(fit.reasons) or usual)}"
-    if finding and finding.fix and finding.fix.previews:
-        yield f"    {cure(finding.fix)}"
-        for preview in finding.fix.previews:
-            yield from (f"      {line}" for line in before_and_after(preview, finding, presentation))
-    elif finding and finding.rule.choices:
-        for number, (text, code) in enumerate(finding.rule.choices, 1):
-            yield from (f"    choice {number}: {text}", *(f"      {line}" for line in code))
+def answer(question: Question, project: Project, colour: bool) -> Iterator[str]:
+    error = question.error
+    decoded = decoding.decode(error)
+    found = [*project.candidates(error, decoded), *_in_post(question, decoded)]
+    ranked = ranking.rank(error, decoded, [*found, *candidates.in_traceback(error, decoded)])
+    if ranked.best is None:
+        yield from (paint(line, "bold", colour) for line in paragraph(decoded.cause))
+        for frame in error.forward_frames[-1:] if error.kind is Kind.OVERWRITTEN else ():
+            yield from paragraph(f"The write comes after {frame}, which saved the tensor:")
+            yield from _code([frame.source], "minus", colour)
+        yield from (*paragraph(decoded.cure), "")
+        unseen = (
+            ""
+            if ranked.others or error.forward_frames
+            else " No line in the text or in the project shows this fault."
+        )
+        yield from paragraph(decoded.meaning + unseen)
+    else:
+        opening = "The cause is" if ranked.is_sure else "The likeliest cause is"
+        yield from _line_and_cure(opening, ranked.best, colour)
+        yield from ("", *paragraph(f"{ranked.best.guess.cause} {decoded.meaning}"))
+        if error.is_of_hook and error.installed is None:
+            yield from ("", *paragraph(f"The model may have more such writes. {decoded.cure}"))
+    for other in ranked.others:
+        yield from ("", *_line_and_cure("Another possible cause is", other, colour))
+
+
+def paragraph(text: str) -> list[str]:
+    """Wrapped, with each piece of code on one line."""
+    width = max(min(shutil.get_terminal_size((_WIDTH, 24)).columns, _WIDTH), 40)
+    joined = re.sub("`[^`]*`", lambda code: code[0].replace(" ", _NO_BREAK), printable(post.as_posted(text)))
+    lines = textwrap.wrap(joined, width, break_long_words=False, break_on_hyphens=False)
+    return [line.replace(_NO_BREAK, " ") for line in lines]
+
+
+def _line_and_cure(opening: str, candidate: Candidate, colour: bool) -> Iterator[str]:
+    where = candidate.place
+    named = str(where) if isinstance(where, Frame) else _place(where, candidate.cell, candidate.guess.line)
+    yield paint(printable(f"{opening} {'' if named.startswith('line ') else 'at '}{named}:"), "bold", colour)
+    yield from _code([candidate.guess.source], "minus", colour)
+    cure = _cure(candidate)
+    yield from paragraph(cure.advice)
+    yield from _code(cure.code, "plus", colour)
+
+
+def _place(path: Path, cell: int | None, line: int) -> str:
+    return f"line {line} of the text" if path.name == POST else place(console.display_path(path), cell, line)
+
+
+def _code(lines: Sequence[str], style: str, colour: bool) -> Iterator[str]:
+    for line in filter(None, lines):
+        shown = printable(post.as_posted(line).expandtabs(4))[:_MAX_CODE_WIDTH]
+        yield "    " + paint(shown, "minus" if line.startswith("- ") else style, colour)
+
+
+def _cure(candidate: Candidate) -> Cure:
+    """The analysis's fix where it has one, since that has been checked."""
+    fix = candidate.finding.fix if candidate.finding else None
+    # A post leaves out its imports.
+    previews = [
+        e for e in (fix.previews if fix else ()) if not (candidate.is_pasted and e.after == ("import torch",))
+    ]
+    if fix is None or not previews or candidate.guess.overrides_fix:
+        return candidate.guess.cure
+    # The analysis resorts to copying all that is saved where it cannot see enough, as in most posts.
+    if candidate.guess.cure.code and any("saved_tensors_hooks" in line for e in previews for line in e.after):
+        return candidate.guess.cure
+    advice, first = f"{fix.description[0].upper()}{fix.description[1:].rstrip('.:')}:", previews[0]
+    if len(previews) == 1 and [line.strip() for line in first.before or first.following] == [
+        candidate.guess.source
+    ]:
+        return Cure(advice, tuple(textwrap.dedent("\n".join(first.after + first.following)).split("\n")))
+    return Cure(advice, tuple(line for each in previews for line in _patch(each, candidate)))
+
+
+def _patch(preview: Preview, candidate: Candidate) -> Iterator[str]:
+    if (preview.path, preview.cell, preview.line) != (candidate.place, candidate.cell, candidate.guess.line):
+        yield f"# at {_place(preview.path, preview.cell, preview.line)}"
+    lines = textwrap.dedent("\n".join((*preview.before, *preview.after))).split("\n")
+    for number, line in enumerate(lines):
+        yield f"{'-' if number < len(preview.before) else '+'} {line}".rstrip()

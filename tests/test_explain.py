@@ -1,6 +1,7 @@
 """`autograd-fix explain`, on torch's real messages and on the ways in which people paste them."""
 
 import json
+import re
 import subprocess
 import sys
 import textwrap
@@ -10,8 +11,10 @@ import pytest
 import torch
 from torch import nn
 
+from autograd_fix.cli.explain import answer_to_crash
 from autograd_fix.explain import decoding, message, nodes, pages, ranking
-from autograd_fix.explain.candidates import Candidate, Standing
+from autograd_fix.explain.candidates import Candidate
+from autograd_fix.explain.guesses import Cure, Guess
 from autograd_fix.explain.message import Frame, Kind
 from autograd_fix.findings import Finding, Related, Span
 from autograd_fix.rules import Rule, with_code
@@ -39,7 +42,7 @@ def raised_by(source):
 
 def decoded(text):
     result = decoding.decode(message.parse(text))
-    return " ".join(paragraph for _, paragraph in result.sections), result.rules
+    return f"{result.cause} {result.cure} {result.meaning}", result.rules
 
 
 def stepped(layer):
@@ -52,20 +55,20 @@ def stepped(layer):
         (
             "y = h.relu(); y += 1; y += 1; y.sum().backward()",
             "101",
-            ["float32", "[3, 4]", "relu, which keeps", "twice"],
+            ["float32", "[3, 4]", "`relu`, which keeps", "twice"],
         ),
-        ("y = h.norm(dim=1); y += 1; y.sum().backward()", "101", ["norm, which keeps", "once"]),
-        ("y = h.log_softmax(1); y += 1; y.sum().backward()", "101", ["log_softmax, which keeps"]),
-        ("y = h.norm(); y += 1; y.backward()", "101", ["no dimensions"]),
-        ("y = h.sin(); h /= 2; y.sum().backward()", "101", ["Look for /= or .div_()"]),
-        ("y = h.sin(); h.masked_fill_(h > 1, 0); y.sum().backward()", "101", [".masked_fill_()"]),
+        ("y = h.norm(dim=1); y += 1; y.sum().backward()", "101", ["`norm`, which keeps", "once"]),
+        ("y = h.log_softmax(1); y += 1; y.sum().backward()", "101", ["`log_softmax`, which keeps"]),
+        ("y = h.norm(); y += 1; y.backward()", "101", ["the float32 tensor was saved at version 0"]),
+        ("y = h.sin(); h /= 2; y.sum().backward()", "101", ["`/=` or `div_`"]),
+        ("y = h.sin(); h.masked_fill_(h > 1, 0); y.sum().backward()", "101", ["`masked_fill_`"]),
         (
             "y = h @ h.T; z = y.sin(); y.detach().zero_(); z.sum().backward()",
             "101",
-            ["result of mm", "outside the graph"],
+            ["result of `mm`"],
         ),
-        ("y = h.sin(); h[0] = 1; y.sum().backward()", "102", ["x[i] = v"]),
-        ("y = h[:2].sin(); h[2] = 1; y.sum().backward()", "102", ["is a view", "even to another one"]),
+        ("y = h.sin(); h[0] = 1; y.sum().backward()", "102", ["x[i] = f(x[i - 1])"]),
+        ("y = h[:2].sin(); h[2] = 1; y.sum().backward()", "102", ["any part"]),
         (
             "i = torch.arange(2); y = nn.Embedding(3, 3)(i); i += 1; y.sum().backward()",
             "101",
@@ -75,17 +78,17 @@ def stepped(layer):
         (
             "t = torch.ones(4); y = h * t; t.zero_(); y.sum().backward()",
             "101",
-            ["no history", "filled again"],
+            ["filled again"],
         ),
-        (stepped("nn.Linear(4, 2)"), "201", ["transposed weight of nn.Linear(4, 2)", "did no harm"]),
-        (stepped("nn.Conv1d(3, 2, 1)"), "201", ["a convolution's weight", "a buffer that is filled"]),
-        ("h[0] = 1; y = h[:2].sin(); h[2] = 1; y.sum().backward()", "201", ["a tensor that a loop fills"]),
-        (stepped("nn.BatchNorm1d(4)"), "201", ["DistributedDataParallel"]),
+        (stepped("nn.Linear(4, 2)"), "201", ["weight of `nn.Linear(4, 2)`", "saved at version 1"]),
+        (stepped("nn.Conv1d(3, 2, 1)"), "201", ["a convolution's weight"]),
+        ("h[0] = 1; y = h[:2].sin(); h[2] = 1; y.sum().backward()", "201", ["a tensor that it fills"]),
+        (stepped("nn.BatchNorm1d(4)"), "201", ["a normalisation layer's weight"]),
         ("y = h.exp().sum(); y.backward(); y.backward()", "202", ["carried over", "two losses"]),
         ("x += 1", "103", ["torch.no_grad()"]),
-        ("x[0] += 1", "103", ["through a view of the leaf"]),
-        ("h.chunk(2)[1].add_(1)", "104", ["number 1", "of split"]),
-        ("a, b = h.chunk(2); h += 1; a * 2", "104", ["to its base"]),
+        ("x[0] += 1", "103", ["write into a clone"]),
+        ("h.chunk(2)[1].add_(1)", "104", ["`split`"]),
+        ("a, b = h.chunk(2); h += 1; a * 2", "104", ["or its base"]),
         ("h[:1].expand(3, 4).add_(1)", "104", ["one place in memory"]),
         ("Passthrough.apply(h).add_(1)", "104", ["return a clone"]),
         ("with torch.no_grad(): v = h[0]\nv.mul_(x[0])", "104", ["both inside"]),
@@ -103,19 +106,19 @@ def test_real_messages(source, rule, phrases):
 @pytest.mark.parametrize(
     ("text", "rule", "phrase"),
     [
-        (RELU, "101", "[64, 512] on a GPU"),
-        (RELU.replace("ReluBackward0", "ReluBackward1"), "101", "relu, which keeps"),
-        (RELU.replace("ReluBackward0", "CudnnRnnBackward"), "101", "rnn, which keeps"),
+        (RELU, "101", "[64, 512]"),
+        (RELU.replace("ReluBackward0", "ReluBackward1"), "101", "`relu`, which keeps"),
+        (RELU.replace("ReluBackward0", "CudnnRnnBackward"), "101", "`rnn`, which keeps"),
         (RELU.replace("ReluBackward0", "TBackward"), "201", "nn.Linear(64, 512)"),
-        (RELU.replace("ReluBackward0", "SelectBackward"), "102", "made by select()"),
-        (RELU.replace("ReluBackward0", "IndexPutBackward"), "102", "x[i] = v"),
-        (RELU.replace("ReluBackward0", "MmBackward"), "101", "the result of mm"),
+        (RELU.replace("ReluBackward0", "SelectBackward"), "102", "Clone the slice"),
+        (RELU.replace("ReluBackward0", "IndexPutBackward"), "102", "x[i] = f(x[i - 1])"),
+        (RELU.replace("ReluBackward0", "MmBackward"), "101", "the result of `mm`"),
         (RELU.replace("64", "batch"), "101", "[batch, 512]"),
         (RELU.replace("cuda.Float", "cuda.BFloat16"), "101", "bfloat16"),
         (
             RELU.replace("torch.cuda.FloatTensor", "CUDABFloat16Type"),
             "101",
-            "bfloat16 tensor of shape [64, 512] on a GPU",
+            "bfloat16 tensor of shape [64, 512]",
         ),
         (
             OVERWRITTEN.format("[torch.FloatTensor [5, 6]], which is output 0 of AsStridedBackward0,", 2, 1),
@@ -123,7 +126,7 @@ def test_real_messages(source, rule, phrases):
             "nn.Linear(5, 6)",
         ),
         (OVERWRITTEN.partition(": {}")[0], "101", "does not say which tensor"),
-        (RELU[RELU.index("[torch") :], "101", "relu, which keeps"),
+        (RELU[RELU.index("[torch") :], "101", "`relu`, which keeps"),
         ("a leaf Variable that requires grad has been used in an in-place operation.", "103", "no_grad"),
         ("RuntimeError: leaf variable has been moved into the graph interior", "103", "result buffer"),
         (
@@ -171,6 +174,17 @@ def test_mangled_text_reads_as_the_clean_message(text):
     assert message.parse(text) == message.parse(RELU)
 
 
+@pytest.mark.parametrize(
+    "write",
+    ["torch.zeros(()).add_(r.sum())", "torch.zeros(4).add_(r)", "torch.zeros(4).scatter_(0, r.long(), r)"],
+)
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_the_errors_of_vmap(write):
+    source = f"torch.vmap(lambda r: {write})(x)"
+    assert message.parse(f"{source}\n{raised_by(source)}").kind is Kind.VMAP
+    assert message.parse(raised_by("torch.zeros(()).add_(h)")) is None
+
+
 def test_a_cut_message_takes_nothing_from_an_earlier_one():
     error = message.parse(
         RELU.partition(" Hint")[0] + "\n" + OVERWRITTEN.format("[torch.LongTensor [8]]", 1, 0)
@@ -206,16 +220,10 @@ def finding(line, rule=Rule.SAVED_TENSOR_OVERWRITTEN, saved_by=None, related=())
     return Finding(path, Span(line, 1, line, 2), rule, "error", "", related=evidence, saved_by=saved_by)
 
 
-def ranked(text, findings, sources=None):
+def best(text, findings):
     error = message.parse(text)
-    rules = decoding.decode(error).rules
-    found = [
-        Candidate(f.path, None, f.span.line, (sources or {}).get(f.span.line, ""), Standing.ERROR, f)
-        for f in findings
-    ]
-    return [
-        fit.candidate.line for fit in ranking.rank(error, rules, found) if fit.candidate.finding.rule in rules
-    ]
+    found = [Candidate(f.path, None, Guess(f.span.line, "", f.rule, 0, "", Cure("")), f) for f in findings]
+    return ranking.rank(error, decoding.decode(error), found).best.guess.line
 
 
 def test_ranking_by_the_saving_op_and_the_rule():
@@ -223,20 +231,38 @@ def test_ranking_by_the_saving_op_and_the_rule():
         finding(1, saved_by="sigmoid"),
         finding(2, Rule.STALE_STEP, "Linear"),
         finding(3, saved_by="ReLU"),
-        finding(4, Rule.LEAF_WRITTEN),
-        finding(5, Rule.UNTRACKED_WRITE, "relu"),
     ]
-    assert ranked(RELU, findings) == [3, 1, 2]
-    assert ranked(RELU.replace("ReluBackward0", "TBackward"), findings)[0] == 2
-    assert ranked(raised_by("x += 1"), findings) == [4]
+    assert best(RELU, findings) == 3
+    assert best(RELU.replace("ReluBackward0", "TBackward"), findings) == 2
 
 
-def test_ranking_by_the_write_and_the_traceback():
-    findings = [finding(1), finding(2), finding(3, related=[9])]
-    divided = RELU.replace("Relu", "Div")
-    assert ranked(divided, findings, {1: "a += b", 2: "a /= b"})[0] == 2
+def test_ranking_by_the_traceback():
     traceback = 'Traceback (most recent call last):\n  File "C:\\runs\\train.py", line 9, in <module>\n'
-    assert ranked(traceback + divided, findings, {2: "a /= b"})[0] == 3
+    assert best(traceback + RELU, [finding(1), finding(3, related=[9])]) == 3
+
+
+@pytest.mark.parametrize(
+    ("file", "is_library"),
+    [
+        ("/home/me/rlkit/torch/sac/sac.py", False),
+        ("/home/me/rlkit/torch/distributions.py", False),
+        ("/home/me/pytorch/torch/autograd/__init__.py", True),
+        ("/home/me/pytorch/torch/_tensor.py", True),
+        ("C:\\env\\Lib\\site-packages\\timm\\models\\resnet.py", True),
+        ("/usr/lib/python3.10/runpy.py", True),
+    ],
+)
+def test_a_folder_called_torch_is_no_library(file, is_library):
+    assert message.is_library(file) is is_library
+
+
+@pytest.mark.parametrize(
+    ("before", "is_named"), [("", False), ("On one GPU:", False), ("On 4 GPUs:", True), ("[rank0]:", True)]
+)
+@pytest.mark.parametrize("tensor", ["[torch.cuda.FloatTensor [64]]", "[torch.cuda.LongTensor [1, 64]]"])
+def test_ddp_is_named_only_where_the_text_shows_it(before, tensor, is_named):
+    words, _ = decoded(f"{before} {OVERWRITTEN.format(tensor, 3, 2)}")
+    assert ("DistributedDataParallel" in words) is is_named
 
 
 def explain(folder, *arguments, stdin=b""):
@@ -277,7 +303,7 @@ def test_command_refuses(tmp_path, arguments, stdin, complaint):
 
 def test_command_reads_utf16_and_an_argument_alike(tmp_path):
     code, output, _ = expected = explain(tmp_path, "-", stdin=RELU.encode())
-    assert code == 0 and "Nothing fits" in output
+    assert code == 0 and "No line in the text or in the project" in output
     assert explain(tmp_path, "-", stdin=RELU.encode("utf-16")) == expected
     assert explain(tmp_path, RELU) == expected
 
@@ -318,5 +344,22 @@ def test_command_matches_a_real_crash_to_the_project(tmp_path):
     )
     for text in (crash, crash.splitlines()[-1]):
         code, output, _ = explain(tmp_path, "-", stdin=text)
-        places = [line.split(":")[1] for line in output.splitlines() if line.startswith("train.py:")]
+        places = re.findall(r"cause is at train.py:(\d+)", output)
         assert (code, places) == (0, ["13", "7"])
+
+
+def test_a_crash_gets_the_commands_answer(tmp_path, monkeypatch):
+    (tmp_path / "train.py").write_text(PROGRAM)
+    crash = subprocess.run([sys.executable, "train.py"], cwd=tmp_path, capture_output=True).stderr
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "90")
+    lines = answer_to_crash(crash.decode())
+    assert lines == explain(tmp_path, "-", stdin=crash)[1].splitlines()
+    assert (lines[1].strip(), lines[3].strip()) == ("out += x", "out = out + x")
+    assert lines[-1].strip() == "autograd-fix cure train.py"
+    assert answer_to_crash(crash.decode().rpartition("RuntimeError")[0] + "ValueError: in place") == []
+
+
+def test_help_has_the_examples(tmp_path):
+    code, output, _ = explain(tmp_path, "--help")
+    assert code == 0 and "autograd-fix explain post.txt" in output and "`" not in output

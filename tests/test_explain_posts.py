@@ -8,11 +8,15 @@ from pathlib import Path
 from random import Random
 
 import pytest
+import torch
 from harness.cases import cases, lay_out
 from harness.running import isolated
 
-from autograd_fix.cli.likeliest_lines import likeliest_lines
-from autograd_fix.explain import decoding, message, nodes, post
+from autograd_fix.cli.explain import answer_to_crash
+from autograd_fix.cli.likeliest_lines import Project
+from autograd_fix.cli.likeliest_lines import answer as answer_to
+from autograd_fix.explain import message, nodes, post
+from autograd_fix.explain.thread import Question
 
 PASTES = Path(__file__).parents[1] / "testdata/pastes"
 ERROR = (
@@ -21,24 +25,145 @@ ERROR = (
 )
 
 
+CURES = {
+    "embeddings_normalised.txt": ("new = new / new.norm(", "old /="),
+    "two_blocks_and_a_reversed_traceback.txt": ("move `task_opt.step()` after it", "Distributed"),
+    "penalty_with_curly_quotes.txt": ("out of place does not cut its graph", "Distributed"),
+    "output_reused_and_no_model_in_sight.txt": ("objective(net(batch), wanted).backward()", "(retain_graph"),
+    "two_encodings_on_several_gpus.txt": ("broadcast_buffers=False", "[key]"),
+    "arguments_left_out_with_dots.txt": ("nn.Dropout(0.4, inplace=False)", "Another"),
+    "code_only_inside_a_sentence.txt": ("mixer(seq[:, 0].clone())", "Another"),
+    "leaf_write_only_in_the_traceback.txt": ("with torch.no_grad():", "clone"),
+    "leaf_row_updated_with_gradient.txt": ("new_table[1, :] = table[1, :] * nudge", "no_grad"),
+}
+"""For each post of expected.tsv: its cure in the answer's words, and what the answer must not say."""
+
+
+def rows(path):
+    return [line.split("\t") for line in path.read_text().splitlines()[1:]]
+
+
+POSTS = [(name, line, *CURES[name]) for name, line, _ in rows(PASTES / "expected.tsv")]
+POSTS += [(f"more/{name}", *rest) for name, *rest in rows(PASTES / "more/expected.tsv")]
+
+
+@pytest.fixture
+def answered(tmp_path, monkeypatch):
+    """The answer to a text, in a folder with no code."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "100")
+    return lambda text: "\n".join(answer_to_crash(text))
+
+
+@pytest.mark.parametrize(("name", "line", "cure", "absent"), POSTS, ids=[each[0] for each in POSTS])
+def test_a_post_gets_its_line_and_cure_first(answered, name, line, cure, absent):
+    answer = answered((PASTES / name).read_text(encoding="utf-8"))
+    opening = " ".join(answer.split("\n")[:6])
+    assert line in opening
+    assert cure in opening
+    assert absent not in answer
+
+
+def test_the_traceback_names_the_backward(answered):
+    answer = answered((PASTES / "two_blocks_and_a_reversed_traceback.txt").read_text())
+    assert "the backward at project/methods/adapt.py:88" in " ".join(answer.split())
+
+
 @pytest.mark.parametrize(
-    ("name", "quoted", "absent"),
+    ("name", "expected"),
     [
-        ("embeddings_normalised", ["- new /= new.norm(", "+ new = new / new.norm("], "old /="),
-        ("two_blocks_and_a_reversed_traceback", ["    task_opt.step()", "adapt.py:88"], "main.py"),
-        (
-            "penalty_with_curly_quotes",
-            ["penalty += ", "the one write in sight", "carried graph"],
-            "othing fits",
-        ),
+        ("thread", [("gate *= mask", "[4, 9]"), ("zb = encoder(view_b)", "[64]"), ("`tanh`", "[7, 7]")]),
+        ("thread_with_no_names", [("scale += 1e-6", "[5]"), ("p.clamp_(", "no_grad")]),
     ],
 )
-def test_a_post_gets_its_line(sandbox, name, quoted, absent):
-    path = PASTES / f"{name}.txt"
-    done = sandbox.run("explain", "-", stdin=path.read_bytes())
-    assert (done.returncode, [each for each in quoted if each not in done.stdout]) == (0, [])
-    assert absent not in done.stdout
-    assert sandbox.run("explain", str(path)).stdout == done.stdout
+def test_each_error_of_a_thread_is_answered_by_itself(answered, name, expected):
+    parts = re.split(r"Error \d of \d", answered((PASTES / f"more/{name}.txt").read_text()))[1:]
+    phrases = [phrase for pair in expected for phrase in pair]
+    assert [tuple(each for each in phrases if each in part) for part in parts] == expected
+
+
+def test_an_error_that_each_rank_repeats_is_answered_once(answered):
+    log = "worker failed\n" * 3 + ERROR.format("4", "Relu")
+    assert answered(log * 100) == answered(log)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "obs, reward, done, _ = env.step(action)",
+        "model.requires_grad_(False)",
+        "seen = 0.0\nseen += 1.5",
+        "spent += loss.item() * len(batch)",
+        "self.steps += 1",
+        "stats['loss'] = loss",
+        "cache = {}\ncache[key] = model(x)",
+        "for key in batch.keys():\n    batch[key] = batch[key].cuda()",
+        "names = []\nnames += [model(x)]",
+        "frame.dropna(inplace=True)",
+        "nn.init.normal_(layer.weight)",
+    ],
+)
+@pytest.mark.parametrize("node", ["ReluBackward0", "TBackward"])
+def test_what_is_no_write_to_a_tensor_is_not_named(answered, code, node):
+    assert "No line in the text" in " ".join(answered(f"{code}\n{ERROR.format('4, 4', node)}").split())
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "y += y.new_ones(2)",
+        "y *= y + 1",
+        "y.mul_(2)",
+        "y.unsqueeze_(0)",
+        "y[0] = 0",
+        "y[:, 0] *= y[:, 1]",
+        "y[0] = y[1].sin()",
+        "y = F.leaky_relu(y, 0.1, True)",
+    ],
+)
+def test_the_cure_of_a_fragment_gives_the_gradients_as_written(answered, write):
+    def gradient(code):
+        x = torch.linspace(-1, 1, 4).view(2, 2).requires_grad_()
+        names = {"y": x.tanh(), "F": torch.nn.functional}
+        # The fragment cannot see what saved `y`, so a write to what it reads needs an unsaved `y`.
+        names["y"] = names["y"] * 2 if write.count("y[") > 1 else names["y"]
+        exec(code, names)
+        return torch.autograd.grad(names["y"].square().sum(), x)[0]
+
+    with pytest.raises(RuntimeError) as raised:
+        gradient(write)
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
+        expected = gradient(write)
+    lines = answered(f"{write}\nRuntimeError: {raised.value}").partition("\n\n")[0].split("\n")
+    assert lines[1].strip() == write
+    torch.testing.assert_close(gradient("\n".join(line.strip() for line in lines[3:])), expected)
+
+
+def test_an_unrelated_fault_in_the_folder_does_not_displace_the_post(answered, tmp_path):
+    (tmp_path / "other.py").write_text(TWO_FAULTS)
+    answer = answered((PASTES / "code_only_inside_a_sentence.txt").read_text())
+    assert "seq[:, 0]" in answer and "other.py" not in answer
+
+
+def test_the_posters_text_cannot_steer_the_terminal(answered):
+    answer = answered("y += f('\x07\u202e')\n" + ERROR.format("4", "Relu"))
+    assert "y += f('\\x07\\u202e')" in answer and answer.replace("\n", "").isprintable()
+
+
+def test_any_jumble_of_the_posts_is_answered(answered):
+    lines = [line for path in sorted(PASTES.rglob("*.txt")) for line in path.read_text("utf-8").split("\n")]
+    random = Random(0)
+    for _ in range(60):
+        starts = random.choices(range(len(lines)), k=6)
+        text = "\n".join(line for start in starts for line in lines[start : start + 5])
+        assert answered(f"{text}\n{ERROR.format('4, 4', 'TBackward')}"), text
+
+
+def test_the_manual_shows_real_output(sandbox):
+    page = (PASTES.parents[1] / "docs/explain.md").read_text()
+    sandbox.write("post.txt", re.search(r"```text\n(.*?)```", page, re.DOTALL)[1])
+    shown = re.search(r"```console\n\$ autograd-fix explain post.txt\n(.*?)```", page, re.DOTALL)[1]
+    assert sandbox.run("explain", "post.txt", env={**sandbox.env, "COLUMNS": "100"}).stdout == shown
 
 
 @pytest.mark.parametrize(
@@ -54,6 +179,10 @@ def test_a_post_gets_its_line(sandbox, name, quoted, absent):
             "if True:\n    c()\nif True:\n    d()\nwith e: pass",
         ),
         ('  File "a.py", line 1, in f\n    loss.backward()\nx += 1', "x += 1"),
+        ("I do `x *= 2`, then `y = f(x)`, with `lr`.", "x *= 2; y = f(x)"),
+        ("loss.backward()\nIt fails at `loss.backward(retain_graph=True)`.", "loss.backward()"),
+        ("y = f(...., a=1, \u2026)", "y = f(..., a=1, **___)"),
+        (" 9  if a:\n10      b()", "if a:\n    b()"),
     ],
 )
 def test_code_is_recovered_on_its_own_lines(text, code):
@@ -97,7 +226,7 @@ b += 1
 def test_the_shape_picks_between_two_faults(sandbox, size, line):
     sandbox.write("train.py", TWO_FAULTS)
     answer = sandbox.run("explain", "-", stdin=ERROR.format(f"1, {size}", "Add")).stdout
-    assert answer.partition("The likeliest lines:\n")[2].split("\n")[1].strip() == line
+    assert answer.split("\n")[1].strip() == line
 
 
 def test_a_file_that_does_not_parse_was_not_checked(sandbox):
@@ -117,8 +246,8 @@ def test_a_real_traceback_ranks_a_culprit_first(tmp_path):
             except RuntimeError:
                 error = message.parse(traceback.format_exc())
         if error is not None:
-            answer = "\n".join(likeliest_lines(error, decoding.decode(error).rules, "", [folder], False))
-            first = re.search(r"likeliest lines?:\n(.*?):(\d+):", answer)
+            answer = "\n".join(answer_to(Question(error, "", 1), Project([folder]), False))
+            first = re.match(r"The (?:likeliest )?cause is at (.*?):(\d+):", answer)
             places = {
                 (str(folder / name), line) for name, line in case.marked("culprit") | case.marked("suspect")
             }

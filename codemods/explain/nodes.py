@@ -47,9 +47,14 @@ def op_name(node: str) -> str:
     return _SPELLED.get(name, name)
 
 
+def op_of(name: str) -> str:
+    """The op that a function or a layer runs: `ReLU` gives `relu`, and `LogSoftmax` gives `log_softmax`."""
+    return name.lower() if _facts(name.lower()) else op_name(name.replace("LU", "lu"))
+
+
 def family(name: str) -> str:
     """One word for an op, its layer and its kernels: `Conv2d`, `F.conv2d` and `convolution`."""
-    bare = re.sub(r"[123]d|[^a-z0-9]", "", op_name(name.rpartition(".")[2]))
+    bare = re.sub(r"[123]d|[^a-z0-9]", "", op_of(name.rpartition(".")[2]))
     return _FAMILY_OF.get(bare, bare)
 
 

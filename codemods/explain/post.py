@@ -7,14 +7,21 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from autograd_fix.explain.message import plain_text
+from autograd_fix.explain.message import FRAME, is_library, plain_text
 from autograd_fix.source.masking import parse_quietly
 
 MAX_LINES = 5_000
 """Of a longer text, which is a log, only the end is searched for code."""
-_MAX_STATEMENT_LINES = 30
-_PREFIX = re.compile(r"^(?:> ?)+(?!>)|^\s*(?:>>>|\.\.\.|In \[\d+\]:) ?")
-_FRAME = re.compile(r'\s*(?:\[\w+\]:\s*)?File ".*", line \d+')
+_MAX_STATEMENT_LINES = 60
+_MAX_LINE_LENGTH = 2_000
+_PREFIX = re.compile(r"^(?:> ?)+(?!>)|^\s*(?:>>>|\.\.\.(?![.,)])|In \[\d+\]:) ?")
+_NUMBERED = re.compile(r"(?:-*>|\u2502 \u2771|\u2502)? *[0-9]{1,6}(?: |$)")
+_LINE_NUMBER = re.compile(r" *([0-9]{1,6})[:|.]?(?: |$)")
+_IN_BACKTICKS = re.compile(r"`+([^`]+)`+")
+_DOTS = re.compile(r"\.{4,}|(?<![\w.])\.\.(?![\w./])|\u2026+\.*")
+_DOTS_FOR_ARGUMENTS = re.compile(r"(?:,\s*|(?<=[\w'\"])\s*)\.\.\.(?=\s*\))")
+MORE_ARGUMENTS = "**___"
+"""Stands in the program for a `...` that Python does not accept, as in `f(a=1, ...)`."""
 _CLAUSE = re.compile(r"(elif|else|except|finally|try)\b")
 _MEANINGFUL = (ast.Call, ast.Await, ast.Yield, ast.YieldFrom)
 
@@ -39,7 +46,9 @@ def program_in(text: str) -> str:
     """The code, on the lines that it has in the text, with all else blank. Empty if there is none."""
     lines = plain_text(text).expandtabs(4).split("\n")
     start = max(0, len(lines) - MAX_LINES)
-    statements = list(_statements([_without_markup(line) for line in lines[start:]]))
+    cleaned = list(_without_tracebacks(_without_numbers([_without_markup(e) for e in lines[start:]])))
+    statements = list(_statements(cleaned))
+    statements = sorted([*statements, *_in_sentences(cleaned, statements)], key=lambda each: each.first)
 
     def laid_out(nested: Iterable[tuple[_Statement, int]]) -> str:
         code = [""] * len(lines)
@@ -54,17 +63,55 @@ def program_in(text: str) -> str:
     return program if program.strip() else ""
 
 
+def as_posted(code: str) -> str:
+    return code.replace(MORE_ARGUMENTS, "...")
+
+
 def _without_markup(line: str) -> str:
+    if len(line) > _MAX_LINE_LENGTH or not line.strip(" .\u2026"):
+        return ""
     line = _PREFIX.sub("", line.rstrip(), count=1) if not line.startswith(">>>") else line[4:].rstrip()
-    return re.sub(r"^(\s*)(`+|\*{2,})(.*?)\2$", r"\1\3", line)
+    line = re.sub(r"^(\s*)(`+|\*{2,})([^`]*?)\2$", r"\1\3", line)
+    if len(re.findall("`+", line)) == 1:  # a block that opens or closes on a line of its code
+        line = re.sub(r"^(\s*)`+|`+$", r"\1", line)
+    return _DOTS.sub("...", line)
+
+
+def _without_numbers(lines: list[str]) -> Iterator[str]:
+    """Code that was copied from an editor with its line numbers. A notebook's traceback has an arrow too."""
+    found = [_LINE_NUMBER.match(line) for line in lines]
+    numbers = [None, *(int(each[1]) if each else None for each in found), None]
+    is_traceback = False
+    for index, (line, match) in enumerate(zip(lines, found, strict=True)):
+        is_traceback = bool(FRAME.search(line)) or (
+            is_traceback and (not line or bool(_NUMBERED.match(line)))
+        )
+        is_in_a_run = match and (
+            numbers[index] == int(match[1]) - 1 or numbers[index + 2] == int(match[1]) + 1
+        )
+        yield line[match.end() :] if match and is_in_a_run and not is_traceback else line
+
+
+def _without_tracebacks(lines: Iterable[str]) -> Iterator[str]:
+    """Blank lines for tracebacks, but for the runs of the user's own code that notebooks quote."""
+    frame, is_next = None, False
+    for line in lines:
+        if found := FRAME.search(line):
+            frame, is_next = found, bool(found["quoted"])
+            yield ""
+        elif is_next and line.strip():
+            is_next = False
+            yield ""
+        elif frame and (number := _NUMBERED.match(line)):
+            yield "" if is_library(frame[0]) else line[number.end() :].replace("\u2502", " ").rstrip()
+        else:
+            yield line
 
 
 def _statements(lines: list[str]) -> Iterator[_Statement]:
     number, follows_gap = 0, True
     while number < len(lines):
-        line = lines[number]
-        is_quoted_by_traceback = number > 0 and _FRAME.match(lines[number - 1])
-        found = None if is_quoted_by_traceback else _statement_at(lines, number)
+        line, found = lines[number], _statement_at(lines, number)
         if found is None:
             follows_gap |= not line.lstrip().startswith("#")
             number += 1
@@ -73,10 +120,31 @@ def _statements(lines: list[str]) -> Iterator[_Statement]:
         number, follows_gap = number + len(found[0]), False
 
 
+def _in_sentences(lines: list[str], blocks: list[_Statement]) -> Iterator[_Statement]:
+    """The code in backticks within prose, unless it only points at a line of a block."""
+    taken = {each.first + offset for each in blocks for offset in range(len(each.lines))}
+    known = "".join("".join(line for each in blocks for line in each.lines).split())
+    for number, line in enumerate(lines):
+        pieces = []
+        for span in _IN_BACKTICKS.findall(line) if number not in taken else ():
+            found, squeezed = _statement_at([span], 0), "".join(span.split())
+            # Beside a block, a mere `loss.backward()` names a call; it is not a second one.
+            is_news = squeezed not in known and not (blocks and re.search(r"backward\(|step\(", span))
+            if found and not found[1] and is_news and _parsed(f"_; {found[0][0]}"):
+                pieces.append(found[0][0].partition("#")[0].rstrip("; "))
+                known += squeezed
+        if pieces and _parsed("; ".join(pieces)):
+            yield _Statement(number, 0, ["; ".join(pieces)], False, True)
+
+
 def _statement_at(lines: list[str], first: int) -> tuple[list[str], bool] | None:
     """Its lines, and whether it opens a block."""
     for last in range(first, min(first + _MAX_STATEMENT_LINES, len(lines))):
         own = [lines[first].lstrip(), *lines[first + 1 : last + 1]]
+        if last > first and _is_open("\n".join(own)):
+            continue
+        if any("..." in line for line in own) and not _parsed("\n".join(own)):
+            own = [_DOTS_FOR_ARGUMENTS.sub(f", {MORE_ARGUMENTS}", line) for line in own]
         text = "\n".join(own)
         clause = _CLAUSE.match(text)
         before = {None: "", "elif": "if _: pass\n", "else": "if _: pass\n", "try": ""}.get(
@@ -86,9 +154,13 @@ def _statement_at(lines: list[str], first: int) -> tuple[list[str], bool] | None
         for opens_block in (False, True):
             if body := _parsed(before + text + "\n pass" * opens_block + after):
                 return (own, opens_block) if _is_code(body[0]) else None
-        if sum(map(text.count, "([{")) <= sum(map(text.count, ")]}")) and not text.endswith("\\"):
+        if not _is_open(text):
             break
     return None
+
+
+def _is_open(code: str) -> bool:
+    return sum(map(code.count, "([{")) > sum(map(code.count, ")]}")) or code.endswith("\\")
 
 
 def _parsed(code: str) -> list[ast.stmt]:
@@ -101,7 +173,9 @@ def _parsed(code: str) -> list[ast.stmt]:
 def _is_code(statement: ast.stmt) -> bool:
     """Prose such as `Thanks` and `Note: it is fine` parses too."""
     if isinstance(statement, ast.Expr):
-        return isinstance(statement.value, _MEANINGFUL)
+        # A row of layers whose opening was cut off is a tuple.
+        parts = statement.value.elts if isinstance(statement.value, ast.Tuple) else [statement.value]
+        return bool(parts) and all(isinstance(each, _MEANINGFUL) for each in parts)
     return not (isinstance(statement, ast.AnnAssign) and statement.value is None)
 
 

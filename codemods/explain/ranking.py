@@ -3,121 +3,138 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from autograd_fix.explain import nodes
-from autograd_fix.explain.candidates import POST, Candidate, Standing
-from autograd_fix.explain.decoding import dtype_of
+from autograd_fix.explain.candidates import Candidate
+from autograd_fix.explain.decoding import Decoding, holds_integers
 from autograd_fix.explain.message import Frame, Kind, TorchError
 from autograd_fix.findings import Finding
 from autograd_fix.rules import Rule
 
-Clue = tuple[int, str]
-"""A weight, and the reason in words."""
 _SAVE_INTEGERS = re.compile("embedding|index|mask|gather|scatter|where|loss|max|min|topk|sort")
+_SEVERITIES = {"error": 12, "suspect": 6}
+_PASTED = 5
+"""A poster shows the code that they have narrowed the fault down to."""
+_ENOUGH = 7
+"""The score of a pasted write of the kind that the message points to, with nothing else for it."""
+_NEAR = 3
+_MAX_OTHERS = 2
 
 
 @dataclass(frozen=True)
-class Fit:
-    candidate: Candidate
-    reasons: tuple[str, ...]
-    """The weightiest first."""
+class Ranking:
+    best: Candidate | None
+    """None where no line fits the message."""
+    is_sure: bool
+    others: tuple[Candidate, ...]
+    """Other faults, and guesses that fit almost as well."""
 
 
-def rank(error: TorchError, rules: Sequence[Rule], candidates: Iterable[Candidate]) -> list[Fit]:
-    """Faults of `rules` come first, whose earlier ones are the likelier. Then come other writes."""
-    scored = []
-    for each in candidates:
-        finding = each.finding
-        is_fault = finding is not None and finding.rule in rules
-        clues = [*_from_tracebacks(error, each), *_from_the_node(error, each)]
-        score = 4 * (each.path.name == POST)
-        if finding is not None and is_fault:
-            clues += _from_the_tensor(error, each, finding)
-            score += each.standing - rules.index(finding.rule)
-            if finding.rule is rules[0]:
-                clues.append((3, "this kind of fault is the likeliest for the message"))
-        elif ".step(" in each.source and rules[:1] and rules[0].is_of_training:
-            clues.append((3, "the message fits weights, which a step changes"))
-        # Torch raises these on the spot, so its traceback is proof.
-        is_proved = error.kind not in (Kind.OVERWRITTEN, Kind.SECOND_BACKWARD) and _is_innermost(
-            error.frames, each
+def rank(error: TorchError, decoded: Decoding, candidates: Iterable[Candidate]) -> Ranking:
+    scores = {each: _score(error, decoded, each) for each in candidates}
+
+    def order(each: Candidate) -> tuple[bool, bool, int]:
+        # The current folder may have nothing to do with the post.
+        is_meant = each.is_pasted or any(
+            is_in(frame, each.place) for frame in error.frames + error.forward_frames
         )
-        order = (
-            is_proved,
-            is_fault,
-            each.path.name == POST and not is_fault,
-            is_fault or min(each.standing, Standing.WRITE),
-            score + sum(weight for weight, _ in clues),
-        )
-        scored.append((order, Fit(each, tuple(reason for _, reason in sorted(clues, reverse=True)))))
-    return [fit for _, fit in sorted(scored, key=lambda pair: pair[0], reverse=True)]
+        return _is_refused(error, each), is_meant and scores[each] >= _ENOUGH, scores[each]
+
+    ranked: dict[str, Candidate] = {}
+    for each in sorted(scores, key=order, reverse=True):
+        ranked.setdefault(_squeezed(each.guess.source) if each.is_pasted else str(id(each)), each)
+    if not ranked:
+        return Ranking(None, False, ())
+    best, *rest = ranked.values()
+    if _is_refused(error, best):
+        return Ranking(best, True, ())
+    if scores[best] < _ENOUGH:
+        return Ranking(None, False, tuple(each for each in (best, *rest) if each.is_pasted)[:_MAX_OTHERS])
+    others = [
+        each
+        for each in rest
+        if order(each)[1] == order(best)[1] and each.guess.rule in decoded.likely
+        if (each.finding and each.guess.cure != best.guess.cure)
+        or scores[each] >= max(scores[best] - _NEAR, _ENOUGH)
+    ]
+    return Ranking(best, False, tuple(others[:_MAX_OTHERS]))
 
 
-def _from_tracebacks(error: TorchError, candidate: Candidate) -> Iterator[Clue]:
-    own = [(candidate.path, candidate.line)] if candidate.cell is None else []
-    evidence = candidate.finding.related if candidate.finding else ()
-    related = [(each.path, each.line) for each in evidence if each.cell is None]
-    if any(_is_at(frame, *place) for frame in error.forward_frames[-1:] for place in own + related):
-        yield 12, "anomaly mode shows the line that saved its tensor"
+def _score(error: TorchError, decoded: Decoding, candidate: Candidate) -> int:
+    rule, finding = candidate.guess.rule, candidate.finding
+    score = candidate.guess.weight + _PASTED * candidate.is_pasted + _from_tracebacks(error, candidate)
+    score += 4 - min(decoded.likely.index(rule), 2) if rule in decoded.likely else -6
+    return score + (
+        _SEVERITIES[finding.severity] + _from_the_tensor(error, candidate, finding) if finding else 0
+    )
+
+
+def _is_refused(error: TorchError, candidate: Candidate) -> bool:
+    """Whether the traceback ends on this line, for an error that torch raises on the write."""
+    if error.kind.is_raised_by_backward:
+        return False
+    if error.through_view and error.kind is not Kind.LEAF:  # raised on the next use
+        return False
+    return any(
+        _is_at(frame, candidate) for frame in ([error.installed] if error.installed else error.frames[-1:])
+    )
+
+
+def _from_tracebacks(error: TorchError, candidate: Candidate) -> int:
+    related = [each for each in (candidate.finding.related if candidate.finding else ()) if each.cell is None]
+
+    def is_evidence(frame: Frame) -> bool:
+        return any(frame.line == each.line and is_in(frame, each.path) for each in related)
+
+    score, frames = 0, error.frames + error.forward_frames
+    if any(is_evidence(frame) for frame in error.forward_frames[-1:]):
+        score = 12
+    elif any(_is_at(frame, candidate) for frame in error.forward_frames[-1:]):
+        # That line saved the tensor, which says little against it unless it also writes what it reads.
+        score = 2
     elif any(
-        is_in(frame, candidate.path) and 0 < candidate.line - frame.line <= 5
+        is_in(frame, candidate.place) and 0 < candidate.guess.line - frame.line <= 5
         for frame in error.forward_frames
     ):
-        yield 7, "it comes just after the line that anomaly mode shows"
-    if _is_innermost(error.frames, candidate):
-        yield 12, "the traceback ends at this line"
-    elif any(_is_at(frame, *place) for frame in error.frames for place in related):
-        yield 8, "the traceback passes through its evidence"
-    elif any(
-        is_in(frame, path) for frame in error.frames + error.forward_frames for path, _ in own + related
-    ):
-        yield 2, "it is in a file of the traceback"
+        score = 7
+    # Every backward error ends on a backward, which says nothing for a guess about what it carries.
+    is_telling = candidate.finding is not None or candidate.guess.rule is not Rule.CARRIED_GRAPH
+    if is_telling and any(_is_at(frame, candidate) for frame in error.frames[-1:]):
+        return score + 10
+    if any(map(is_evidence, error.frames)):
+        return score + 8
+    return score + 2 * any(is_in(frame, candidate.place) for frame in frames)
 
 
-def _from_the_node(error: TorchError, candidate: Candidate) -> Iterator[Clue]:
+def _from_the_tensor(error: TorchError, candidate: Candidate, finding: Finding) -> int:
     producer = nodes.op_name(error.node) if error.node else None
     savers = [error.failed_node] if error.failed_node else []
     if producer and (producer in ("t", "as_strided") or nodes.saves_its_output(producer)):
         savers.append("t" if producer == "as_strided" else producer)
-    saved_by = candidate.finding and candidate.finding.saved_by
-    if saved_by and nodes.family(saved_by) in map(nodes.family, savers):
-        yield 6, f"its tensor is saved by {saved_by}"
-    if producer in nodes.ITEM_ASSIGNMENTS and re.search(r"\]\s*[-+*/]?=(?!=)", candidate.source):
-        yield 4, "it assigns to a part of a tensor"
-    elif producer and any(spelling in candidate.source for spelling in nodes.in_place_spellings(producer)):
-        yield 4, f"its write is an in-place {producer}"
+    saver = nodes.family(finding.saved_by or "")
+    score = 6 * bool(saver and saver in map(nodes.family, savers))
+    score += 6 * bool(holds_integers(error) and _SAVE_INTEGERS.search(saver))
+    sizes, lines = set(error.shape or ()), candidate.context.split("\n")
+    score += 5 * (len(sizes) > 1 and any(sizes <= set(re.findall(r"\w+", line)) for line in lines))
+    is_often = error.versions is not None and error.versions[0] - error.versions[1] > 2
+    return score + 2 * (is_often and finding.rule is Rule.SLICE_OVERWRITTEN_IN_LOOP)
 
 
-def _from_the_tensor(error: TorchError, candidate: Candidate, finding: Finding) -> Iterator[Clue]:
-    dtype = dtype_of(error) or ""
-    if dtype.startswith(("int", "uint", "bool")) and _SAVE_INTEGERS.search(
-        nodes.family(finding.saved_by or "")
-    ):
-        yield 6, f"{finding.saved_by} saves a tensor of {dtype}"
-    sizes = set(error.shape or ())
-    if len(sizes) > 1 and any(
-        sizes <= set(re.findall(r"\w+", line)) for line in candidate.context.split("\n")
-    ):
-        yield 5, f"its evidence has the sizes {' and '.join(error.shape or ())}"
-    if (
-        error.versions is not None
-        and error.versions[0] - error.versions[1] > 2
-        and finding.rule is Rule.SLICE_OVERWRITTEN_IN_LOOP
-    ):
-        yield 2, "a loop accounts for the many writes between the two versions"
+def _is_at(frame: Frame, candidate: Candidate) -> bool:
+    if candidate.place == frame:
+        return True
+    if candidate.is_pasted or candidate.cell is not None:
+        return bool(frame.source) and _squeezed(frame.source) == _squeezed(candidate.guess.source)
+    return frame.line == candidate.guess.line and is_in(frame, candidate.place)
 
 
-def _is_innermost(frames: Sequence[Frame], candidate: Candidate) -> bool:
-    return bool(frames) and candidate.cell is None and _is_at(frames[-1], candidate.path, candidate.line)
+def _squeezed(source: str) -> str:
+    return "".join(source.partition("#")[0].split())
 
 
-def _is_at(frame: Frame, path: Path, line: int) -> bool:
-    return frame.line == line and is_in(frame, path)
-
-
-def is_in(frame: Frame, path: Path) -> bool:
+def is_in(frame: Frame, path: Path | Frame) -> bool:
     """By name alone, since the program may have run on another machine."""
-    return re.split(r"[\\/]", frame.file)[-1] == path.name
+    return isinstance(path, Path) and re.split(r"[\\/]", frame.file)[-1] == path.name
