@@ -13,6 +13,7 @@ from typing import Any
 from autograd_fix.cli.dependency_report import ways_on
 from autograd_fix.cli.discovery import is_generated_file
 from autograd_fix.cli.patches import Patch
+from autograd_fix.cli.text_report import choices
 from autograd_fix.findings import Place
 from autograd_fix.fixing.selection import Selection
 from autograd_fix.options import Options
@@ -24,6 +25,11 @@ from autograd_fix.trace.repair import Repair
 _MAGIC = "%%autograd_fix"
 _STAND_IN = f"# {_MAGIC}\n"
 """Keeps the numbers of the cell's lines."""
+_OVERWRITTEN = "modified by an inplace operation"
+_INCLUDE_THE_FORWARD = (
+    "The forward ran before this cell, so the tracer did not see what it saved. Put the forward, and "
+    f"everything up to the backward, into one cell under {_MAGIC}, and run that."
+)
 
 
 class _CellFailed(RuntimeError):
@@ -52,6 +58,8 @@ def _run(shell: Any, cell: str, *, keep_going: bool) -> None:
     def show_other_errors(_: Any, *error: Any, tb_offset: int | None = None) -> None:
         if not block.read_error(error[1]):
             shell.showtraceback(error, tb_offset=tb_offset)
+            if _OVERWRITTEN in str(error[1]):
+                print(_INCLUDE_THE_FORWARD)
 
     numbers = getattr(shell.compile, "_filename_map", {})
     earlier = set(numbers)
@@ -97,6 +105,8 @@ def _cures(shell: Any, cell: str, faults: Sequence[Fault], started: float) -> It
     def in_notebook(fault: Fault) -> Fault:
         values = {each.name: getattr(fault, each.name) for each in fields(fault)}
         values |= {name: moved(each) for name, each in values.items() if isinstance(each, Place)}
+        if (training := fault.training) is not None:
+            values["training"] = training.moved(moved)
         return Fault(**values)
 
     selection = Selection(Options(unsafe_fixes=True))
@@ -109,7 +119,7 @@ def _cures(shell: Any, cell: str, faults: Sequence[Fault], started: float) -> It
     )
     with repair.engine as engine:
         changes = engine.fix()
-    if any(fault.rule.is_of_training for fault in faults) and changes:
+    if changes and any(each.fix and not each.fix.keeps_gradients for each in repair.findings):
         yield "This cure changes what is trained."
     for change in changes:
         if change.path != notebook.path:
@@ -119,9 +129,7 @@ def _cures(shell: Any, cell: str, faults: Sequence[Fault], started: float) -> It
             if before != after["source"]:
                 yield "The cured cell:" if before == cell else "The cured earlier cell, to run again:"
                 yield f"\n{after['source'].removeprefix(_STAND_IN).rstrip()}\n"
-    for rule in dict.fromkeys(fault.rule for fault in faults):
-        for number, (text, code) in enumerate(rule.choices, 1):
-            yield from (f"Choice {number}: {text}", *(f"    {line}" for line in code))
+    yield from dict.fromkeys(line for finding in repair.findings for line in choices(finding))
     if not changes:
         yield f"No fix is known; `!autograd-fix explain {faults[0].rule.code}` gives the cures."
 

@@ -40,7 +40,10 @@ class CureJob(RunJob):
         faults = [fault for fault in record.faults if fault.rule in self.rules]
         if not faults:
             self._report([], faults, sys.stdout)
-            self._say([*self._about_run(outcome, 0), "There is nothing to cure, so no file was changed."])
+            end = (
+                "That failure is not one that cure can mend" if outcome.failed else "There is nothing to cure"
+            )
+            self._say([*self._about_run(outcome, 0), f"{end}, so no file was changed."])
             self._say(self._about_crash(outcome))
             return outcome.status
         off_limits: dict[Path, str] = {}

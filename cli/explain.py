@@ -5,7 +5,8 @@ import difflib
 import os
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -108,11 +109,20 @@ def _read(name: str) -> str:
     return data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
 
 
-def answer_to_crash(traceback: str) -> list[str]:
-    """The lines that `explain` gives for it. None unless it holds one of autograd's errors."""
+def answer_to_crash(traceback: str, cells: Mapping[int, str] | None = None) -> list[str]:
+    """The lines that `explain` gives for it, or none if it holds no error of autograd's.
+
+    `cells` has the Python of the notebook's cells that have run, by their numbers.
+    """
     if message.parse(traceback) is None:
         return []
-    return list(_answers(thread.questions_in(traceback), [], colour=False, is_quiet=True))
+    questions = thread.questions_in(traceback)
+    if cells:
+        split = {number: source.rstrip("\n").split("\n") for number, source in cells.items()}
+        code = "".join(f"{line}\n" for lines in split.values() for line in lines)
+        origins = [f"Cell In[{n}], line {row + 1}" for n, lines in split.items() for row in range(len(lines))]
+        questions = [replace(each, code=code, origins=tuple(origins)) for each in questions]
+    return list(_answers(questions, [], colour=False, is_quiet=True))
 
 
 def _answer(text: str, paths: list[Path], colour: bool) -> str:
@@ -122,7 +132,10 @@ def _answer(text: str, paths: list[Path], colour: bool) -> str:
             "this is not one of autograd's in-place, leaf, view or second-backward errors; "
             "paste the whole line that starts with RuntimeError"
         )
-    return "".join(line + "\n" for line in _answers(questions, paths, colour, is_quiet=False))
+    lines = list(_answers(questions, paths, colour, is_quiet=False))
+    if step := _next_step(questions[0].error):
+        lines += ["", *step]
+    return "".join(line + "\n" for line in lines)
 
 
 def _answers(questions: list[Question], paths: list[Path], colour: bool, is_quiet: bool) -> Iterator[str]:
@@ -139,8 +152,6 @@ def _answers(questions: list[Question], paths: list[Path], colour: bool, is_quie
         yield from ("", f"Only the first {_MAX_ANSWERS} errors are answered; pass the rest on their own.")
     if not paths and is_too_wide():
         yield from ("", *paragraph(f"To search your own code, name its folder: `{PROGRAM} explain - PATH`."))
-    if step := _next_step(questions[0].error):
-        yield from ("", *step)
 
 
 def _next_step(error: message.TorchError) -> list[str]:

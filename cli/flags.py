@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperOption
 
 from autograd_fix.cli.formats import OutputFormat
 from autograd_fix.rules import Rule
@@ -21,6 +21,13 @@ class Command(TyperCommand):
     def format_help(self, ctx: Any, formatter: Any) -> None:
         from typer.rich_utils import rich_format_help
 
+        for each in self.get_params(ctx):
+            if isinstance(each, TyperOption) and each.is_flag:
+                # Columns for the type and the opposite would cut long names short at 80 characters.
+                each.help = " ".join(
+                    [each.help or "", *(f"`{no}` turns it off." for no in each.secondary_opts)]
+                )
+                each.metavar, each.secondary_opts = "", []
         rich_format_help(obj=self, ctx=ctx, markup_mode="markdown")
 
 

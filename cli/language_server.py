@@ -134,7 +134,7 @@ class _Session:
         is_safe = finding.fix.safety == "safe"
         others = ", ".join(sorted(path.name for path in finding.fix.paths - {buffer.path}))
         title = f"{finding.rule.code}: {finding.fix.description}"
-        title += (f" (in {others})" if others else "") + ("" if is_safe else " (changes what is trained)")
+        title += (f" (in {others})" if others else "") + ("" if is_safe else " (may change what is trained)")
         return types.CodeAction(
             title, _QUICK_FIX, [self._diagnostic(buffer, finding)], is_preferred=is_safe, edit=edit
         )

@@ -94,12 +94,12 @@ def answer(question: Question, project: Project, colour: bool) -> Iterator[str]:
         yield from paragraph(decoded.meaning + unseen)
     else:
         opening = "The cause is" if ranked.is_sure else "The likeliest cause is"
-        yield from _line_and_cure(opening, ranked.best, colour)
+        yield from _line_and_cure(opening, ranked.best, question, colour)
         yield from ("", *paragraph(f"{ranked.best.guess.cause} {decoded.meaning}"))
         if error.is_of_hook and error.installed is None:
             yield from ("", *paragraph(f"The model may have more such writes. {decoded.cure}"))
     for other in ranked.others:
-        yield from ("", *_line_and_cure("Another possible cause is", other, colour))
+        yield from ("", *_line_and_cure("Another possible cause is", other, question, colour))
 
 
 def paragraph(text: str) -> list[str]:
@@ -110,18 +110,20 @@ def paragraph(text: str) -> list[str]:
     return [line.replace(_NO_BREAK, " ") for line in lines]
 
 
-def _line_and_cure(opening: str, candidate: Candidate, colour: bool) -> Iterator[str]:
+def _line_and_cure(opening: str, candidate: Candidate, question: Question, colour: bool) -> Iterator[str]:
     where = candidate.place
-    named = str(where) if isinstance(where, Frame) else _place(where, candidate.cell, candidate.guess.line)
+    named = str(where) if isinstance(where, Frame) else _place(question, where, candidate.cell, candidate.guess.line)
     yield paint(printable(f"{opening} {'' if named.startswith('line ') else 'at '}{named}:"), "bold", colour)
     yield from _code([candidate.guess.source], "minus", colour)
-    cure = _cure(candidate)
+    cure = _cure(candidate, question)
     yield from paragraph(cure.advice)
     yield from _code(cure.code, "plus", colour)
 
 
-def _place(path: Path, cell: int | None, line: int) -> str:
-    return f"line {line} of the text" if path.name == POST else place(console.display_path(path), cell, line)
+def _place(question: Question, path: Path, cell: int | None, line: int) -> str:
+    if path.name != POST:
+        return place(console.display_path(path), cell, line)
+    return question.origins[min(line, len(question.origins)) - 1] if question.origins else f"line {line} of the text"
 
 
 def _code(lines: Sequence[str], style: str, colour: bool) -> Iterator[str]:
@@ -130,7 +132,7 @@ def _code(lines: Sequence[str], style: str, colour: bool) -> Iterator[str]:
         yield "    " + paint(shown, "minus" if line.startswith("- ") else style, colour)
 
 
-def _cure(candidate: Candidate) -> Cure:
+def _cure(candidate: Candidate, question: Question) -> Cure:
     """The analysis's fix where it has one, since that has been checked."""
     fix = candidate.finding.fix if candidate.finding else None
     # A post leaves out its imports.
@@ -147,12 +149,12 @@ def _cure(candidate: Candidate) -> Cure:
         candidate.guess.source
     ]:
         return Cure(advice, tuple(textwrap.dedent("\n".join(first.after + first.following)).split("\n")))
-    return Cure(advice, tuple(line for each in previews for line in _patch(each, candidate)))
+    return Cure(advice, tuple(line for each in previews for line in _patch(each, candidate, question)))
 
 
-def _patch(preview: Preview, candidate: Candidate) -> Iterator[str]:
+def _patch(preview: Preview, candidate: Candidate, question: Question) -> Iterator[str]:
     if (preview.path, preview.cell, preview.line) != (candidate.place, candidate.cell, candidate.guess.line):
-        yield f"# at {_place(preview.path, preview.cell, preview.line)}"
+        yield f"# at {_place(question, preview.path, preview.cell, preview.line)}"
     lines = textwrap.dedent("\n".join((*preview.before, *preview.after))).split("\n")
     for number, line in enumerate(lines):
         yield f"{'-' if number < len(preview.before) else '+'} {line}".rstrip()

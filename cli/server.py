@@ -4,14 +4,15 @@ from typing import Annotated
 
 import typer
 
+from autograd_fix.cli import flags
 from autograd_fix.cli.console import UsageError
 
 app = typer.Typer(rich_markup_mode=None, add_completion=False, pretty_exceptions_enable=False)
 
 
-@app.command(context_settings={"help_option_names": ["-h", "--help"]})
+@app.command(cls=flags.Command, context_settings=flags.SETTINGS)
 def server(
-    stdio: Annotated[bool, typer.Option("--stdio", help="The default; some editors pass it.")] = True,
+    stdio: Annotated[bool, typer.Option("--stdio", help="This is the default. Some editors pass it.")] = True,
 ) -> None:
     """Run the language server on standard input and output."""
     try:

@@ -43,11 +43,11 @@ class Summary:
         return [
             *self._repeated_errors(),
             *self._totals(),
-            *self._next_steps(),
+            *self._other_fixes(),
             *self._withdrawn(),
             *self._declined(),
             *self._unfinished(),
-            *self._caveat(),
+            *self._next_step(),
         ]
 
     @property
@@ -103,34 +103,35 @@ class Summary:
             lines.append(f"Skipped {counted(self.generated, 'generated file')}; name one to check it.")
         return lines
 
-    def _next_steps(self) -> list[str]:
-        elsewhere = [finding for finding in self.report.findings if self.presentation.is_elsewhere(finding)]
-        fixable = Counter(
-            (finding.fix.safety, finding.severity != "warning")
-            for finding in self.report.findings
-            if finding.fix and not self.presentation.is_elsewhere(finding)
-        )
+    def _other_fixes(self) -> list[str]:
         lines = []
-        if self.mode == "report" and fixable["safe", True]:
-            lines.append(f"{self._command('--minimal', '--diff')} shows the fix for {self._faults('safe')}.")
-        if self.mode == "report" and fixable["safe", False]:
-            fixes = fixable["safe", True] + fixable["safe", False]
-            lines.append(
-                f"{self._command('--diff')} shows the safe fixes ({fixes}), and --write applies them."
-            )
-        if fixable["unsafe", True]:
-            command = self._command("--minimal", "--unsafe-fixes", "--diff")
-            lines.append(
-                f"{command} shows the fix for {self._faults('unsafe')} whose cure changes what is trained."
-            )
+        if self._faults("unsafe"):
+            lines.append(f"There is a fix for {self._faults('unsafe')} that needs --unsafe-fixes.")
+        elsewhere = filter(self.presentation.is_elsewhere, self.report.findings)
         for command, number in Counter(map(self.presentation.command_for, elsewhere)).items():
             what = f"{number} fixes" if number > 1 else "the fix"
             lines.append(f"`{printable(command)}` applies {what} in a file that was not named.")
-        if faults := self._of_severity("error") or self._of_severity("suspect"):
-            lines.append(f"`{PROGRAM} explain {faults[0].rule.code}` says more about that rule.")
-        if self.mode == "write" and sum(change.fixes for change in self.changes) > self.silenced:
-            lines.append("Run your formatter and your tests next.")
         return lines
+
+    def _next_step(self) -> list[str]:
+        here = [each for each in self.report.findings if not self.presentation.is_elsewhere(each)]
+        safe = sum(each.fix is not None and each.fix.safety == "safe" for each in here)
+        cure = f"`{PROGRAM} cure SCRIPT`"
+        if self.mode == "report" and self._faults("safe"):
+            return [f"Next, {self._command('--minimal', '--diff')} shows the fix for {self._faults('safe')}."]
+        if self.mode == "diff" and self.changes:
+            return ["Next, run the same command with --write in place of --diff to apply the patch."]
+        if any(each.severity != "warning" for each in here):
+            return [f"Next, {cure} runs your training script, and proves a patch for what really fails."]
+        if self.mode == "report" and safe:
+            return [
+                f"Next, {self._command('--diff')} shows the safe fixes ({safe}), and --write applies them."
+            ]
+        if sum(change.fixes for change in self.changes) > self.silenced:
+            return ["Next, run your formatter and your tests."]
+        if self.changes or self.report.findings or not self._checked:
+            return []
+        return [f"Finding no error is no proof. If a training crashes, {cure} finds the fault by running it."]
 
     def _faults(self, safety: str) -> str:
         """Such as `2 errors and 1 suspect`, of those whose fix has this safety."""
@@ -166,11 +167,6 @@ class Summary:
         count = len(self.report.notes_of("unfinished"))
         where = "." if self.verbose else "; --verbose names them."
         return [f"Could not follow {counted(count, 'function')} to the end{where}"] if count else []
-
-    def _caveat(self) -> list[str]:
-        if self._of_severity("error") or self.changes or not self._checked:
-            return []
-        return [f"Finding no error is no proof: `{PROGRAM} run SCRIPT` watches the real program."]
 
 
 def note_lines(report: Report, presentation: Presentation) -> list[str]:

@@ -87,6 +87,19 @@ def cure(fix: Fix) -> str:
     return f"{'fix' if fix.safety == 'safe' else 'unsafe fix'}: {printable(fix.description)}"
 
 
+def choices(finding: Finding) -> list[str]:
+    """The cures between which an author must choose, in the author's own names where a fix has them."""
+    fix, texts = finding.fix, [text for text, _ in finding.rule.choices]
+    if fix is not None and texts:
+        texts = list(dict.fromkeys(printable(each.description) for each in (fix, *fix.fallbacks)))
+    if len(texts) < 2:
+        return []
+    return [
+        f"choice {number}{', which the fix makes' if fix and number == 1 else ''}: {text}"
+        for number, text in enumerate(texts, 1)
+    ]
+
+
 def before_and_after(preview: Preview, finding: Finding, presentation: Presentation) -> Iterator[str]:
     """The lines of a fix, as in a patch. They are placed if they are not the finding's own."""
     if (preview.path, preview.cell, preview.line) != (finding.path, finding.cell, finding.span.line):
@@ -151,19 +164,20 @@ class _Excerpts:
             yield f"{note}{cure(fix)}"
             for preview in fix.previews:
                 yield from (below + line for line in before_and_after(preview, finding, presentation))
-        if fix is None and not rule.choices:
-            yield f"{note}no safe fix is known; `{PROGRAM} explain {rule.code}` gives the cures"
-        elif fix is not None and fix.safety == "unsafe":
-            flag = "" if presentation.unsafe_in(finding.path) else ", so it needs --unsafe-fixes"
-            yield f"{note}it changes what is trained{flag}"
+        if fix is None:
+            yield f"{note}no fix could be written; `{PROGRAM} explain {rule.code}` has examples of the cures"
+        elif fix.safety == "unsafe":
+            risk = "no run has shown that this fix keeps the gradients"
+            risk = risk if fix.keeps_gradients else "this fix changes what is trained"
+            yield (
+                note + risk + ("" if presentation.unsafe_in(finding.path) else ", so it needs --unsafe-fixes")
+            )
         if presentation.is_elsewhere(finding):
             command = printable(presentation.command_for(finding))
             yield f"{note}the fix is in a file that was not named; run: {command}"
-        if rule not in self._explained:
-            self._explained.add(rule)
-            for number, (text, code) in enumerate(rule.choices, 1):
-                yield f"{note}choice {number}: {text}"
-                yield from (below + line for line in code)
+        if fix is not None or rule not in self._explained:
+            yield from (note + line for line in choices(finding))
+        self._explained.update([] if fix else [rule])
 
     def _margin(self, text: str) -> str:
         return paint(text, "blue", self._presentation.colour)

@@ -36,5 +36,5 @@ def __getattr__(name: str) -> Any:
 
 
 def load_ipython_extension(shell: Any) -> None:
-    """`%load_ext autograd_fix` adds the cell magic `%%autograd_fix`."""
-    importlib.import_module(f"{__name__}.cli.cell_magic").register(shell)
+    """`%load_ext autograd_fix` answers a cell's crash, and adds the cell magic `%%autograd_fix`."""
+    importlib.import_module(f"{__name__}.cli.notebook_extension").load(shell)

@@ -177,6 +177,12 @@ class TracedTraining:
     is_freed: bool = False
     holders: tuple[Holder, ...] = ()
 
+    def moved(self, move: Callable[[Place], Place]) -> TracedTraining:
+        cause, backward, forward = (
+            tuple(map(move, each)) for each in (self.cause, self.backward, self.forward)
+        )
+        return TracedTraining(cause, backward, forward, self.is_freed, self.holders)
+
 
 @dataclass(frozen=True)
 class TracedFault:

@@ -10,7 +10,7 @@ class Options:
     minimal: bool = False
     """Leave out the warnings, so that only faults are reported and fixed."""
     unsafe_fixes: bool = False
-    """Also apply the fixes that change what is trained."""
+    """Also apply the fixes that may change what is trained."""
     assume_tensors: bool = False
     """Take every value of unknown kind for a tensor that carries gradient."""
     keep_dtype: bool = True

@@ -52,6 +52,22 @@ STEPS_TWICE = """\
         maker_opt.step()
         judge_opt.zero_grad()
 """
+SCHEDULED = "    schedule = torch.optim.lr_scheduler.StepLR(judge_opt, 3)\n" + GAN.replace(
+    "judge_opt.step()\n", "judge_opt.step()\n        schedule.step()\n"
+)
+SCALED = """\
+    maker_scaler, judge_scaler = torch.amp.GradScaler("cpu"), torch.amp.GradScaler("cpu")
+    for noise in torch.randn(3, 5, 2):
+        score = judge(maker(noise))
+        judge_opt.zero_grad()
+        judge_scaler.scale(score.square().mean()).backward(retain_graph=True)
+        judge_scaler.step(judge_opt)
+        judge_scaler.update()
+        maker_opt.zero_grad()
+        maker_scaler.scale(-score.mean()).backward()
+        maker_scaler.step(maker_opt)
+        maker_scaler.update()
+"""
 IN_A_HELPER = """\
     def update(optimizer, loss):
         optimizer.zero_grad()
@@ -90,11 +106,20 @@ def sandbox(sandbox):
     ("loop", "added"),
     [
         (GAN, "backward(inputs=list(maker.parameters()))\n        judge_opt.step()"),
+        (SCHEDULED, "parameters()))\n        judge_opt.step()\n        schedule.step()"),
+        (SCALED, "parameters()))\n        judge_scaler.step(judge_opt)\n        judge_scaler.update()"),
         (STEPS_TWICE, "maker_gradients = torch.autograd.grad(maker_loss, maker_parameters"),
         (IN_A_HELPER, "saved_tensors_hooks(torch.clone"),
         (TWO_WRITES, "score = score * 2"),
     ],
-    ids=["step moved", "gradient first", "saves copied", "one fault after another"],
+    ids=[
+        "step moved",
+        "with its schedule",
+        "with its scaler",
+        "gradient first",
+        "saves copied",
+        "one fault after another",
+    ],
 )
 def test_an_exact_cure_is_written_without_the_unsafe_flag(sandbox, loop, added):
     sandbox.write("main.py", program(loop))

@@ -354,9 +354,10 @@ def test_a_crash_gets_the_commands_answer(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "90")
     lines = answer_to_crash(crash.decode())
-    assert lines == explain(tmp_path, "-", stdin=crash)[1].splitlines()
+    whole = explain(tmp_path, "-", stdin=crash)[1].splitlines()
+    assert lines == whole[:-3]
     assert (lines[1].strip(), lines[3].strip()) == ("out += x", "out = out + x")
-    assert lines[-1].strip() == "autograd-fix cure train.py"
+    assert whole[-1].strip() == "autograd-fix cure train.py"
     assert answer_to_crash(crash.decode().rpartition("RuntimeError")[0] + "ValueError: in place") == []
 
 

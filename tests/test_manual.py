@@ -2,7 +2,9 @@
 
 import re
 import shutil
+import subprocess
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 import pytest
 
@@ -14,13 +16,32 @@ PAGES = [
 ]
 
 
-def test_the_readme_shows_real_output(sandbox):
-    shutil.copy(REPOSITORY / "testdata/example.py", sandbox.write("testdata/example.py", ""))
-    shown = re.findall(r"```console\n\$ autograd-fix (.*?)\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
+@pytest.mark.parametrize("page", ["README.md", "docs/usage.md"])
+def test_the_output_that_is_shown_is_real(sandbox, page):
+    """A line of three dots stands for one or more lines."""
+    for name in ("testdata/example.py", "testdata/gan.py"):
+        shutil.copy(REPOSITORY / name, sandbox.write(name, ""))
+    shown = re.findall(
+        r"```console\n\$ autograd-fix (.*?)\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL
+    )
     assert shown
     for words, output in shown:
-        printed = sandbox.run(*words.split()).stdout
-        assert [line.rstrip() for line in printed.rstrip().splitlines()] == output.splitlines()
+        command = [sandbox.program, *words.split()]
+        done = subprocess.run(command, cwd=sandbox.root, stdout=PIPE, stderr=STDOUT, text=True, timeout=200)
+        printed = "".join(line.rstrip() + "\n" for line in done.stdout.rstrip().splitlines())
+        lines = ("(.*\n)+" if line == "..." else re.escape(line) + "\n" for line in output.splitlines())
+        assert re.fullmatch("".join(lines), printed), printed
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_examples_for_installed_models_run_with_their_flags_off():
+    blocks = re.findall(
+        r"```python\n(.*?)```", (REPOSITORY / "docs/installed-models.md").read_text(), re.DOTALL
+    )
+    assert blocks
+    for block in blocks:
+        exec(block, names := {})
+        assert names["model"][1].inplace is False
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(REPOSITORY).as_posix())
@@ -38,6 +59,6 @@ def test_the_readme_lists_every_page():
 
 def test_the_reasons_for_declining_are_those_of_the_analysis():
     source = "".join(path.read_text() for path in REPOSITORY.glob("codemods/analysis/**/*.py"))
-    reasons = re.findall(r"^\| `(.*?)` \|", (REPOSITORY / "docs/safety.md").read_text(), re.MULTILINE)
+    reasons = re.findall(r"^\| `(.*?)` \|", (REPOSITORY / "docs/reference.md").read_text(), re.MULTILINE)
     assert reasons
     assert [reason for reason in reasons if f'"{reason}"' not in source] == []

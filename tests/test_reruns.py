@@ -125,10 +125,7 @@ def test_the_rest_of_a_shell_script_does_not_run_again(sandbox):
     sandbox.write("job/answers", "typed\n")
     sandbox.write("train.sh", f"echo ran >> count\ncd {sandbox.root}/job\nRATE=3 python train.py < answers\n")
     report = sandbox.run("run", "--verify", "train.sh").stdout
-    assert (
-        "\nverified: in 1 backward pass, every gradient equals that of autograd copying what it saves."
-        in report
-    )
+    assert "\nverified: in 1 backward pass, every gradient equals that of the program as written." in report
     assert sandbox.read("count") == "ran\n"
 
 

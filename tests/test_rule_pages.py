@@ -139,7 +139,7 @@ def test_example_on_torch(rule):
     else:
         with pytest.raises(RuntimeError) as raised:
             run(before)
-        assert rule in decoding.decode(message.parse(str(raised.value))).rules
+        assert rule in decoding.decode(message.parse(before + str(raised.value))).rules
 
 
 @every_rule

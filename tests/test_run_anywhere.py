@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import textwrap
 import time
 
 import psutil
@@ -45,7 +46,7 @@ def test_an_unsafe_fix_has_a_verdict_of_its_own(sandbox):
     sandbox.write("train.py", f"import torch\n{setup}state = torch.zeros(2)\n{loop}")
     done = sandbox.run("run", "--unsafe-fixes", "--verify", "--write", "train.py")
     assert "\nruns, with no fault: " in done.stdout
-    assert "choice 2: " in done.stdout and "needs --unsafe-fixes" not in done.stdout
+    assert "unsafe fix: detach `state`" in done.stdout and "needs --unsafe-fixes" not in done.stdout
     assert "state.detach()" in sandbox.read("train.py")
 
 
@@ -101,8 +102,9 @@ def test_a_fault_in_a_dependency_has_a_way_on(sandbox):
         "inplace=False",
     ):
         assert text in report
-    assert "\n    net.act.inplace = False\n" in report
-    sandbox.write("train.py", program.replace("net(", "net.act.inplace = False\nnet("))
+    advice = "    import autograd_fix\n    autograd_fix.out_of_place(net)\n"
+    assert advice in report
+    sandbox.write("train.py", program.replace("\nnet(", f"\n{textwrap.dedent(advice)}net("))
     assert sandbox.run("run", "train.py").returncode == 0
 
 
@@ -138,6 +140,28 @@ def test_the_cell_magic_shows_the_report_and_the_cured_cell():
     assert "AGF103" in leaf[0].text and "with torch.no_grad():\n        w -= 1" in leaf[0].text
     assert "2.718" in (text := "".join(each.text for each in kept)) and "the gradients are right" in text
     assert other[0].ename == "ZeroDivisionError"
+
+
+def test_with_the_extension_a_crash_is_answered_under_its_traceback():
+    import nbformat
+    from nbclient import NotebookClient
+
+    cells = [
+        "import torch\n%load_ext autograd_fix",
+        "x = torch.ones(2, requires_grad=True)\ny = x.exp()\ny += 1",
+        "y.sum().backward(retain_graph=True)",
+        "%%autograd_fix\ny.sum().backward()",
+        "x -= 0.1 * torch.ones(2)",
+        "1 / 0",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    NotebookClient(notebook, kernel_name="python3", allow_errors=True).execute()
+    crash, backward_alone, leaf, other = (each.outputs for each in notebook.cells[2:])
+    assert [each.output_type for each in crash] == ["error", "stream"]
+    assert "Cell In[2], line 3:\n    y += 1\n" in crash[1].text and "    y = y + 1\n" in crash[1].text
+    assert "Put the forward" in "".join(each.get("text", "") for each in backward_alone)
+    assert "Cell In[5], line 1:" in leaf[1].text and "no_grad" in leaf[1].text
+    assert [each.output_type for each in other] == ["error"]
 
 
 @pytest.mark.parametrize(

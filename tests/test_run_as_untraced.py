@@ -130,7 +130,7 @@ def test_a_torch_that_cannot_be_traced_runs_untouched_and_its_crash_is_answered(
     )
     assert done.returncode == 1
     assert reason in done.stderr and "did not import" not in done.stderr
-    assert "train.py:4:1: AGF101" in done.stderr
+    assert "cause is at train.py:4:\n    y += 1\n" in done.stderr and "autograd-fix cure" not in done.stderr
 
 
 def test_the_traced_process_uses_nothing_newer_than_python_3_9(sandbox):

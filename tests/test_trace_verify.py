@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from autograd_fix.trace import launch, verify
+from autograd_fix.trace import comparison, launch, verify
 from autograd_fix.trace.gradients import sketch
 from autograd_fix.trace.journal import Plan
 from autograd_fix.trace.program import Program
@@ -67,7 +67,7 @@ def test_original_that_cannot_run_gives_no_reference(judge):
 def test_sketches_tell_rounding_from_a_change():
     def result(mine, wanted):
         runs = ({"": [[sketch(gradient) for gradient in run]]} for run in (mine, wanted))
-        return verify.compare(*runs).result
+        return comparison.compare(*runs).result
 
     torch.manual_seed(0)
     a, b = torch.randn(2, 50, 50)

@@ -29,6 +29,8 @@ class Question:
     """The program, on the lines that it has in the whole text. Empty if there is none."""
     line: int
     """Where the message stands."""
+    origins: tuple[str, ...] = ()
+    """If the code is that of a notebook's cells, the place of each of its lines."""
 
 
 def questions_in(text: str) -> list[Question]:

@@ -50,7 +50,10 @@ def try_fixes(
                 candidates[index] = fallbacks[0]._replace(fallbacks=fallbacks[1:])
             else:
                 withdrawn.append(Note(finding.path, finding.span, "withdrawn", reason))
-            findings[index] = replace(finding, fix=fallbacks[0].fix if fallbacks else None)
+            rest = tuple(each.fix for each in fallbacks[1:])
+            findings[index] = replace(
+                finding, fix=replace(fallbacks[0].fix, fallbacks=rest) if fallbacks else None
+            )
     return Tried(findings, {index: each.edits for index, each in candidates.items()}, withdrawn)
 
 

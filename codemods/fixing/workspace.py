@@ -265,9 +265,13 @@ def _located(span: Span, document: Document) -> tuple[int | None, Span]:
 def _placed(finding: Finding, document: Document, project: Project) -> Finding:
     """The finding as users see it, without the closure that cannot leave this process."""
     cell, span = _located(finding.span, document)
-    fix = finding.fix and replace(finding.fix, render=None, fallbacks=())
+    fix = finding.fix and _without_closures(finding.fix)
     related = tuple(_placed_related(each, project) for each in finding.related)
     return replace(finding, cell=cell, span=span, fix=fix, related=related)
+
+
+def _without_closures(fix: Fix) -> Fix:
+    return replace(fix, render=None, fallbacks=tuple(map(_without_closures, fix.fallbacks)))
 
 
 def _placed_related(related: Related, project: Project) -> Related:

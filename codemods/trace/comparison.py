@@ -44,9 +44,7 @@ def compare(
     if not compared:
         return Verdict("not verified", "the program computed no gradient")
     passes_text = f"{len(compared)} backward pass{'es' if len(compared) > 1 else ''}"
-    return Verdict(
-        "verified", f"in {passes_text}, every gradient equals that of autograd copying what it saves"
-    )
+    return Verdict("verified", f"in {passes_text}, every gradient equals that of the program as written")
 
 
 def compare_steps(patched: Steps, reference: Steps, last_fault: int) -> Verdict:
@@ -62,9 +60,7 @@ def compare_steps(patched: Steps, reference: Steps, last_fault: int) -> Verdict:
     if not is_whole or not any(step["backwards"] >= last_fault for step in compared):
         return Verdict("not verified", "it does not make the same optimizer steps as the reference")
     steps_text = f"{len(compared)} optimizer step{'s' if len(compared) > 1 else ''}"
-    return Verdict(
-        "verified", f"at {steps_text}, every gradient equals that of autograd copying what it saves"
-    )
+    return Verdict("verified", f"at {steps_text}, every gradient equals that of the program as written")
 
 
 def first_difference(patched: Steps, reference: Steps) -> str | None:

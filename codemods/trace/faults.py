@@ -105,16 +105,18 @@ def to_finding(group: list[Fault]) -> Finding:
     package = first.library and package_of(first.library.path)
     evidence = [
         (first.library_layer or first.layer, "the layer was built here, with its `inplace` flag on"),
-        (first.library_layer and first.layer, "this call built it"),
+        (first.library_layer and first.layer, "this call built the layer"),
         (first.library, f"the write itself is here, in {package or 'an installed package'}"),
     ]
     saves = {(fault.save, fault.saver, fault.saved_output): None for fault in group if fault.save}
     for save, op, is_output in list(saves)[:MAX_SAVES_SHOWN]:
-        evidence.append((save, f"`{op}` saved {'its result' if is_output else 'the tensor'} here"))
+        what = "its result" if is_output else "the weights" if first.rule.is_of_training else "the tensor"
+        evidence.append((save, f"`{op}` saved {what} here"))
     evidence.append((first.hook, "the backward hook was registered here"))
     evidence.append((first.earlier_backward, "an earlier backward ran here"))
-    evidence.append((first.backward, "this backward needed it"))
-    related = tuple(Related(at.path, at.line, text, cell_number(at.path)) for at, text in evidence if at)
+    evidence.append((first.backward, "this backward needs the old values"))
+    labels = (Related(at.path, at.line, text, cell_number(at.path)) for at, text in evidence if at)
+    related = tuple(dict.fromkeys(labels))
     path = first.write.path
     return Finding(
         path,

@@ -48,7 +48,7 @@ class Verifier:
         """A run of the program as written. A second one shows whether two such runs agree."""
         runs = self._references.setdefault(self._last_fault, [])
         while len(runs) <= number:
-            self._progress("running the original, with autograd copying what it saves")
+            self._progress("running the program as written, to get its gradients")
             runs.append(self._run({}, copy_saved=True))
         return runs[number]
 
@@ -74,7 +74,9 @@ class Verifier:
         if reference.failure and not patched.failure:
             if self.has_strayed(patched):
                 return self._compare(patched, reference)
-            reason = f"the original fails even when autograd copies what it saves: {reference.failure}"
+            reason = (
+                f"the program as written fails even if no write can reach a saved tensor: {reference.failure}"
+            )
             return Verdict("runs, with no reference", reason)
         verdict = self._compare(patched, reference)
         if patched.failure:

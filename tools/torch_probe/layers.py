@@ -93,15 +93,25 @@ def _calls(name: str, module: nn.Module, signature: Signature) -> list[Call]:
     return found
 
 
-def _probe(name: str, cls: type[nn.Module]) -> LayerType:
-    init_params = tuple(param.name for param in _init_signature(cls))
-    module = _build(name, cls)
-    forward = tuple(
+def _forward_signature(module: nn.Module) -> Signature:
+    return tuple(
         replace(param, kind="tensor")
         if param.name == "hx" or (param.required and param.kind == "other")
         else param
         for param in signatures.from_python(module.forward)
     )
+
+
+def sample_calls(name: str) -> tuple[nn.Module, list[Call]]:
+    module = _build(name, getattr(nn, name))
+    shapes = ops.with_optional_tensors(_forward_signature(module))
+    return module, [call for signature in shapes for call in _calls(name, module, signature)]
+
+
+def _probe(name: str, cls: type[nn.Module]) -> LayerType:
+    init_params = tuple(param.name for param in _init_signature(cls))
+    module = _build(name, cls)
+    forward = _forward_signature(module)
     sampled = [(s, calls) for s in ops.with_optional_tensors(forward) if (calls := _calls(name, module, s))]
     if name.startswith("Adaptive") and "Pool" in name:
         # Pooling to one element takes another path, a mean, which saves nothing.

@@ -26,6 +26,12 @@ def probe_all() -> dict[str, Op]:
     return {**{name: probe(target, targets) for name, target in targets.items()}, **declared.OTHER_OPS}
 
 
+def sample_calls(target: Target) -> list[Call]:
+    op = merge_signatures(target.signatures)
+    shapes = [] if declared.is_unsafe_to_call(target.name) else _variants(target)
+    return [call for signature in shapes for call in _calls(target, signature, op)]
+
+
 def probe(target: Target, targets: dict[str, Target]) -> Op:
     op = merge_signatures(target.signatures)
     shapes = [] if declared.is_unsafe_to_call(target.name) else list(_variants(target))

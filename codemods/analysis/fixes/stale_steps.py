@@ -55,7 +55,7 @@ def _takes_inputs(call: ast.Call) -> bool:
 def _parameters(program: Program, module: Module, optimizers: list[ast.expr]) -> tuple[str, bool]:
     """Code for the list of their parameters, and whether it names the models."""
     models = [_model_of(module, each) for each in optimizers]
-    may_freeze = any(program.reach.alongside(module.path, program.files_with("requires_grad")))
+    may_freeze = any(program.reach.may_run(module.path, each) for each in program.files_with("requires_grad"))
     condition = " if p.requires_grad" if may_freeze else ""  # torch refuses a frozen one as an input
     if all(models):
         listings = [f"{model}.parameters()" for model in models]
@@ -97,17 +97,31 @@ def _step_later(
     block, start = module.around(step)[-1]
     moved = [step]
     for statement in block[start + 1 : block.index(anchor)]:
-        if not isinstance(statement, ast.Expr) or not syntax.uses_value_of(statement, optimizer):
+        is_its_own = isinstance(statement, ast.Expr) and syntax.uses_value_of(statement, optimizer)
+        if not (is_its_own or _follows_a_step(statement)):
             break
         moved.append(statement)
     passed = [each for each in schedule.between(module, step, backward) if each not in moved]
-    if any(syntax.uses_value_of(part, optimizer) for each in passed for part in syntax.heads(each)):
+    # A scaler that is updated later must not have scaled the later loss, nor a schedule be read too early.
+    held = [optimizer, *filter(None, map(_follows_a_step, moved))]
+    heads = [part for each in (*passed, backward) for part in syntax.heads(each)]
+    if any(map(_follows_a_step, passed)) or any(syntax.uses_value_of(a, b) for a in heads for b in held):
         return None
     calls = [call for each in passed for call in syntax.calls_in(each)]
     apart = later if is_named else []  # optimizers whose models are not known may share parameters
     if not is_checked_by_a_run and not all(_ignores_the_step(call, apart) for call in calls):
         return None
     return cures.MoveAfter(module, tuple(moved), anchor)
+
+
+def _follows_a_step(statement: ast.stmt) -> ast.expr | None:
+    """The scheduler of `scheduler.step()`, or the scaler of `scaler.update()`."""
+    call = statement.value if isinstance(statement, ast.Expr) else None
+    if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute)):
+        return None
+    is_update = call.func.attr == "update" and syntax.mentions(call.func, "caler")
+    is_schedule = call.func.attr == "step" and schedule.stepped_by(statement) is None
+    return call.func.value if is_update or is_schedule else None
 
 
 def _ignores_the_step(call: ast.Call, later: list[ast.expr]) -> bool:

@@ -64,10 +64,11 @@ class Reach:
 
     def alongside(self, path: Path, others: Iterable[Path]) -> Iterator[Path]:
         """Those of the others that one program can hold together with this file."""
-        for other in others:
-            loads_this = not self._with_loaders(path).isdisjoint(self.users(other))
-            if loads_this or not self._with_loaders(other).isdisjoint(self.users(path)):
-                yield other
+        return (other for other in others if self.may_run(other, path) or self.may_run(path, other))
+
+    def may_run(self, path: Path, other: Path) -> bool:
+        """Whether a program that imports the first file may also import the other, or load it by name."""
+        return not self._with_loaders(other).isdisjoint(self.users(path))
 
     def is_installable(self, path: Path) -> bool:
         package = self._program.imports.package_of(path)

@@ -71,7 +71,7 @@ class FaultRule(Listener):
             fault.provisional = all(save.level < Grad.YES for save in stale.saves)
         else:
             fault.evidence = [(stale.sources[0].spot, "this part of the graph is reached twice")]
-            fault.evidence.append((cause.spot, "this backward freed it"))
+            fault.evidence.append((cause.spot, "this backward freed the graph"))
         for spot, what in (
             (cause.spot, "frees it" if stale.is_freed else "updates"),
             (stale.backward.spot, "runs the backward"),

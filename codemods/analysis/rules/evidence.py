@@ -39,7 +39,7 @@ def _evidence(fault: Fault) -> Iterator[tuple[Spot, str]]:
         shared = {each.frame for each in fault.spot.chain()}
         forward = next((each for each in callers if each.frame in shared), None)
         if forward is not None and spot.frame not in shared and _is_written_out(forward):
-            yield forward, "in this forward"
+            yield forward, "this forward used those weights"
     yield from fault.evidence
     if fault.write is not None and not is_weights:
         yield from _aliases(fault.write, shown)

@@ -44,7 +44,7 @@ class LeafWritten(FaultRule):
                 [
                     (
                         leaf.spot,
-                        "it became a leaf that requires grad here"
+                        "the tensor became a leaf that requires grad here"
                         if data.grad is Grad.YES
                         else "it is presumably a parameter",
                     )

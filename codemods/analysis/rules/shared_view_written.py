@@ -24,10 +24,12 @@ class SharedViewWritten(FaultRule):
         if restriction.op == "expand":
             if overlaps_itself(write) and self.m.paths.is_certain(write.guard):
                 self.report(write.spot, write).evidence = [
-                    (restriction.spot, "`expand` made its elements share memory")
+                    (restriction.spot, "`expand` makes the tensor's elements share memory here")
                 ]
         elif write.recording and write.level and self.m.paths.is_certain(write.guard):
-            self._report(write, restriction, f"it is one of the views made here by {_maker(restriction)}")
+            is_hook = restriction.op.endswith("hook")
+            split = f"{_maker(restriction)} splits a tensor into views here"
+            self._report(write, restriction, "the backward hook was registered here" if is_hook else split)
 
     def on_view_use(self, guard: Guard, view: Data) -> None:
         """An output of `chunk` can no longer be used once its base has been written."""
@@ -46,7 +48,11 @@ class SharedViewWritten(FaultRule):
             and view.level
             and m.paths.is_certain(m.guards.jointly(guard, write.guard))
         ):
-            self._report(write, restriction, f"{_maker(restriction)} made views of it that are used later")
+            self._report(
+                write,
+                restriction,
+                f"{_maker(restriction)} splits the tensor here, into views that are used later",
+            )
 
     def _report(self, write: Write, restriction: Restriction, evidence: str) -> None:
         fault = self.report(write.spot, write)
@@ -67,8 +73,8 @@ class SharedViewWritten(FaultRule):
             return f"{action} writes to {target}, an expanded tensor whose elements share memory"
         if restriction and restriction.op.endswith("hook"):
             return f"{action} writes to {target}, which a backward hook has made a view that refuses writes"
-        return f"{action} writes to {target}, one of several views made at once"
+        return f"{action} writes to {target}, a part of a split tensor, which torch refuses"
 
 
 def _maker(restriction: Restriction) -> str:
-    return "iterating over a tensor" if restriction.op == "iteration" else f"`{restriction.op}`"
+    return "this loop" if restriction.op == "iteration" else f"`{restriction.op}`"

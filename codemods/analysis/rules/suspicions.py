@@ -42,10 +42,10 @@ def _evidence(suspicion: Suspicion) -> Iterator[tuple[Call, str]]:
         if is_of_training:
             yield save.place, "this forward ran before the " + ("first backward" if event.frees else "step")
         else:
-            operand = "it" if save.expression is None else f"`{syntax.brief(save.expression)}`"
+            operand = "the tensor" if save.expression is None else f"`{syntax.brief(save.expression)}`"
             yield save.place, f"{_saver(save)} saved {'its result' if save.is_result else operand} here"
     if suspicion.rows_of is not None:
-        yield suspicion.rows_of, "iterating over a tensor makes these views"
+        yield suspicion.rows_of, "this loop goes over the rows of a tensor, which torch lets nobody write to"
     if event.frees:
         yield event.place, "this backward freed the graph"
     yield from ((step, "this step updates the weights") for step in suspicion.steps)
@@ -53,7 +53,10 @@ def _evidence(suspicion: Suspicion) -> Iterator[tuple[Call, str]]:
         yield suspicion.backward, "this backward needs the old values"
         if event.place.caller != suspicion.backward.caller and is_of_training:
             if event.place.caller is not None:
-                yield event.place.caller, "this call frees it" if event.frees else "this call updates"
+                yield (
+                    event.place.caller,
+                    "this call " + ("frees the graph" if event.frees else "updates the weights"),
+                )
             if suspicion.backward.caller is not None:
                 yield suspicion.backward.caller, "this call runs the backward"
 

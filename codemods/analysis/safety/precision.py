@@ -32,7 +32,7 @@ class Mixing(IntEnum):
     DOUBLE_DATA = 1
     """Its models are in single precision, and NumPy's float64 may come in with the data."""
     POSSIBLE = 2
-    """A trainer library, or a library's users, may turn autocast on."""
+    """A trainer library, a library's users, or code that imports by a computed name may turn autocast on."""
     SHOWN = 3
 
 
@@ -62,11 +62,12 @@ class Precisions:
             ):
                 picked = dict.fromkeys(each for word in words for each in program.files_with(word))
                 picked |= {path: None}
-                if found < level and any(
-                    (program.fact(each, _mixing_in) or 0) >= level
-                    for each in program.reach.alongside(path, picked)
-                ):
-                    found = level
+                for each in program.reach.alongside(path, picked) if found < level else ():
+                    if (program.fact(each, _mixing_in) or 0) >= level:
+                        is_sure = not program.reach.users(path).isdisjoint(program.reach.users(each))
+                        found = level if is_sure else min(level, Mixing.POSSIBLE)
+                        if found is level:
+                            break
             self._known[path] = found
         return self._known[path]
 

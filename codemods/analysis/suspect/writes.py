@@ -11,7 +11,8 @@ from autograd_fix.analysis.index import hints, syntax
 from autograd_fix.analysis.index.program import Program
 from autograd_fix.analysis.index.source_files import Definition, Unit
 from autograd_fix.analysis.index.syntax import Located
-from autograd_fix.analysis.suspect.calls import Arguments, Follower, Operand
+from autograd_fix.analysis.suspect.calls import Follower
+from autograd_fix.analysis.suspect.inlining import Arguments, Operand
 from autograd_fix.analysis.suspect.scopes import Class, Function
 from autograd_fix.analysis.suspect.suspicion import Suspicion
 from autograd_fix.analysis.suspect.values import (
