@@ -4,6 +4,7 @@ import pytest
 from harness.patches import check_migration, check_text, program, sides
 from harness.running import run
 
+from autograd_fix import api
 from autograd_fix.options import Options
 
 ASSUME_TENSORS = Options(assume_tensors=True)
@@ -403,3 +404,24 @@ def test_assume_tensors_keeps_the_alias_checks():
 def test_a_variable_called_f_does_not_make_a_file_use_torch():
     code = "import sympy\ndef pivot(A, F):\n    F.inv()\n    A[0, :] = 1\n    return A\n"
     assert not check_text(code, code).findings
+
+
+def test_the_fix_of_a_suspect_keeps_the_dtype_as_its_program_may_work():
+    before, after = sides("""
+          import torch
+          import lightning
+          def block(x, weight):
+              gate = torch.sigmoid(torch.mm(x, weight))
+        -     gate *= x
+        +     gate = gate.clone().mul_(x)
+              return gate
+    """)
+    assert [each.severity for each in api.check_source(before)] == ["suspect"]
+    check_text(before, after)
+    main = """
+def main():
+    with torch.autocast("cpu"):
+        return block(torch.randn(3, 3), torch.randn(3, 3))
+"""
+    old, new = (run({"main.py": code.replace("import lightning", "") + main}) for code in (before, after))
+    assert (str(new.returned.dtype), new.differs_from(old)) == ("torch.bfloat16", None)

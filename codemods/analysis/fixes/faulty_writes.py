@@ -35,6 +35,7 @@ def choose(
     """`same_site` are the executions of the site that have this fault."""
     write = fault.write
     assert write is not None
+    verdict = replace(verdict, is_only_suspected=fault.doubt is not None)
     if fault.rule is Rule.LEAF_WRITTEN:
         return _for_leaf(write, verdict, same_site, keep_dtype)
     if fault.rule is Rule.UNBATCHED_WRITE:
@@ -66,6 +67,7 @@ def choose(
 
 def for_suspect(suspicion: Suspicion, verdict: Verdict, keep_dtype: bool) -> Repair | None:
     """The write is rebound where that is proved safe. Otherwise what may be saved is cloned."""
+    verdict = replace(verdict, is_only_suspected=True)
     is_tensor = not verdict.needs_assumption() and Kind.NUMBER not in verdict.kinds
     is_tensor |= all(save.is_result and not save.is_presumed for save in suspicion.saves)
     is_owned = verdict.obstacle() is None and suspicion.doubt is not Doubt.STATE

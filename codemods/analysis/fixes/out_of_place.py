@@ -54,11 +54,12 @@ def rewrite(verdict: Verdict, keep_dtype: bool, is_error: bool = False) -> list[
 
 
 def _form(verdict: Verdict, keep_dtype: bool, is_error: bool) -> Form:
-    """A fault has no result to keep, so it gets the plain form unless the code shows mixed dtypes."""
+    """A proved fault has no result to keep, so it gets the plain form unless the code shows mixed dtypes."""
     writes = verdict.writes
     if not keep_dtype or not any(write.promoting or write.twin_is_cast for write in writes):
         return Form.PLAIN
-    mixing = Mixing.NONE if is_error and verdict.mixing < Mixing.SHOWN else verdict.mixing
+    is_free = is_error and not verdict.is_only_suspected and verdict.mixing < Mixing.SHOWN
+    mixing = Mixing.NONE if is_free else verdict.mixing
     return plainest_exact_form(writes, mixing)
 
 

@@ -48,6 +48,8 @@ class Verdict:
     other_kinds: set[Kind] = field(default_factory=set)
     site_obstacle: str | None = None
     has_callers_outside: bool = False
+    is_only_suspected: bool = False
+    """Its fault is not proved, so the program may work, and then has a result to keep."""
     containers: set[str] = field(default_factory=set)
     """For a flag, the attributes that hold its layer."""
 
