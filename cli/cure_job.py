@@ -94,8 +94,10 @@ class CureJob(RunJob):
     def _apply(self, cured: Cured) -> str:
         changes = cured.attempt.changes
         is_allowed = all(self.settings.allows_unsafe_fixes(each.path) for each in changes)
-        if not (cured.attempt.keeps_gradients or is_allowed):
+        if not (cured.is_safe or is_allowed):
             return "No file was changed. If this is the training that you meant, add --write --unsafe-fixes."
+        if self.mode != "write" and "--write" in self.program.words:
+            return "No file was changed, as --write went to your program. Put it before the program's name."
         if self.mode != "write":
             return "No file was changed. To apply the patch, add --write or pipe it to `git apply`."
         write_together(changes)
@@ -109,7 +111,7 @@ class CureJob(RunJob):
         if verdict.result == "verified":
             yield f"The cure is exact: {verdict.reason}."
         elif cured.attempt.keeps_gradients:
-            yield f"The patched program runs with no fault. Nothing could be compared, as {verdict.reason}."
+            yield f"The patched program runs with no fault, but {verdict.reason.rstrip('.')}."
         else:
             yield "The patched program runs with no fault."
             yield "The patch changes what is trained, so no gradients were compared."
@@ -144,8 +146,8 @@ class CureJob(RunJob):
 
 
 def _with_its_fix(finding: Finding, cured: Cured | None) -> Finding:
-    """A run has shown which fixes are safe."""
+    """A patch is safe as a whole, or not at all."""
     fixed = cured.attempt.fixed if cured else ()
     own = [fix for each, fix in fixed if (each.path, each.span) == (finding.path, finding.span)]
     fix = next(iter(own or [fix for _, fix in fixed]), None)
-    return replace(finding, fix=fix and replace(fix, safety="safe" if fix.keeps_gradients else "unsafe"))
+    return replace(finding, fix=fix and replace(fix, safety="safe" if cured and cured.is_safe else "unsafe"))

@@ -25,3 +25,5 @@ def ways_on(faults: Sequence[Fault], *, keeps_going: bool, patch_file: Path | No
         elif each.patch:
             yield "The patch to send upstream:"
             yield from each.patch.decode(errors="replace").splitlines()
+        elif patch_file is not None:
+            yield "No patch for that package could be written."

@@ -132,7 +132,9 @@ class RunJob:
             )
         lines += self._about_crash(outcome)
         is_settled = self.mode != "report" or self.plan.keep_going or self.quiet
-        if faults and not is_settled:
+        if patching.verdict and not (is_settled or patching.is_refuted):
+            lines.append("Next, add --write to apply the patch.")
+        elif faults and not is_settled:
             command = shlex.join([PROGRAM, "cure", *self.program.words])
             lines.append(f"Next, `{command}` looks for a patch and proves it by running it.")
         # A working program's stdout stays its own.

@@ -92,11 +92,9 @@ class Summary:
         else:
             lines = [] if self.report.problems else ["Found no Python file or notebook to check."]
         if unread := self.files - self._checked:
-            lines.append(
-                f"{counted(unread, 'file')} {'was' if unread == 1 else 'were'} not checked; stderr says why."
-            )
+            lines.append(f"{counted(unread, 'file')} {'was' if unread == 1 else 'were'} not checked.")
         if failed := len({problem.path for problem in self.report.problems}) - unread:
-            lines.append(f"{counted(failed, 'file')} could not be done in full; the causes are on stderr.")
+            lines.append(f"{counted(failed, 'file')} could not be done in full.")
         if any(each.cell is None and each.cause.startswith(NOT_PYTHON) for each in self.report.problems):
             lines.append(f"For pasted text, such as a post or a traceback, use `{PROGRAM} explain FILE`.")
         if self.generated:
@@ -118,7 +116,13 @@ class Summary:
         safe = sum(each.fix is not None and each.fix.safety == "safe" for each in here)
         cure = f"`{PROGRAM} cure SCRIPT`"
         if self.mode == "report" and self._faults("safe"):
-            return [f"Next, {self._command('--minimal', '--diff')} shows the fix for {self._faults('safe')}."]
+            rest = (
+                " Without --minimal it shows those of the warnings too."
+                if self._of_severity("warning")
+                else ""
+            )
+            command = self._command("--minimal", "--diff")
+            return [f"Next, {command} shows the fix for {self._faults('safe')}.{rest}"]
         if self.mode == "diff" and self.changes:
             return ["Next, run the same command with --write in place of --diff to apply the patch."]
         if any(each.severity != "warning" for each in here):
@@ -159,7 +163,7 @@ class Summary:
             lines += [f"{number:>6}  {printable(reason)}" for reason, number in reasons]
         if unknown := sum(each.needs_assume_tensors for each in declined):
             lines.append(
-                f"For {unknown} of them nothing shows a tensor; --assume-tensors takes them for tensors."
+                f"The target of {unknown} of them may not be a tensor. If it is, pass --assume-tensors."
             )
         return lines
 

@@ -8,16 +8,26 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from autograd_fix.api import FixResult, check_source, fix_source
     from autograd_fix.findings import Finding
-    from autograd_fix.live import out_of_place
+    from autograd_fix.live import InPlaceWarning, out_of_place
     from autograd_fix.options import Options
     from autograd_fix.source.errors import SourceError
 
 __version__ = "0.3.0"
-__all__ = ["Finding", "FixResult", "Options", "SourceError", "check_source", "fix_source", "out_of_place"]
+__all__ = [
+    "Finding",
+    "FixResult",
+    "InPlaceWarning",
+    "Options",
+    "SourceError",
+    "check_source",
+    "fix_source",
+    "out_of_place",
+]
 
 _HOMES = {
     "Finding": "findings",
     "FixResult": "api",
+    "InPlaceWarning": "live",
     "Options": "options",
     "SourceError": "source.errors",
     "check_source": "api",

@@ -130,6 +130,36 @@ def test_an_exact_cure_is_written_without_the_unsafe_flag(sandbox, loop, added):
     assert run({"main.py": sandbox.read("main.py")}).differs_from(as_written) is None
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (
+            "judge_opt.step()",
+            "for p in judge.parameters():\n            p.data.clamp_(-9 + 2 * it, 9 - 2 * it)",
+        ),
+        ("judge_opt.step()", "if it == 4:\n            continue"),
+        ("judge_opt.step()", "average.append(judge[0].weight.detach().clone())"),
+        ("maker_opt.step()", "maker[0].requires_grad_(it < 4)"),
+        ("maker_opt.step()", "it == 4 and maker_opt.add_param_group({'params': [shift]})"),
+        ("(-score.mean()).backward()", "nn.utils.clip_grad_norm_(both, 1e9 if it < 4 else 0.01)"),
+        ("judge_opt.zero_grad()", None),
+    ],
+    ids=["clamp", "continue", "average", "freeze", "new group", "clip both", "accumulate"],
+)
+def test_a_fix_does_not_change_what_only_later_iterations_do(sandbox, old, new):
+    """No rerun gets that far, so the source must show it."""
+    start = "    shift, average = torch.zeros(2, requires_grad=True), []\n"
+    start += "    both = [*maker.parameters(), *judge.parameters()]\n" if "both" in (new or "") else ""
+    loop = GAN.replace("noise in torch.randn(3, 5, 2)", "it, noise in enumerate(torch.randn(7, 5, 2))")
+    loop = loop.replace(old, f"{old}\n        {new}" if new else f"if it < 5:\n            {old}")
+    source = program(start + loop.replace("maker(noise)", "maker(noise + shift)"))
+    source = source.replace("    return [", "    return average, shift.detach(), [")
+    sandbox.write("main.py", source)
+    sandbox.run("cure", "--write", "main.py")
+    as_written = run({"main.py": source}, copying_saves=True)
+    assert run({"main.py": sandbox.read("main.py")}).differs_from(as_written) is None
+
+
 def test_the_patch_alone_is_on_stdout_and_a_leak_between_losses_is_named(sandbox):
     both_at_the_top = GAN.replace("        maker_opt.zero_grad()\n", "").replace(
         "        score =", "        print('noise')\n        maker_opt.zero_grad()\n        score ="
@@ -273,6 +303,16 @@ def test_a_fault_in_an_installed_model_is_cured_in_the_users_code(sandbox):
     sandbox.run("cure", "--write", "main.py", env=env)
     assert "model = Block()\nautograd_fix.out_of_place(model)\n" in sandbox.read("main.py")
     assert (sandbox.run("run", "main.py", env=env).returncode, library.read_text()) == (0, LIBRARY)
+
+
+def test_a_model_whose_layers_the_user_calls_is_not_changed_without_the_unsafe_flag(sandbox):
+    library = sandbox.write("env/site-packages/zoo/__init__.py", LIBRARY)
+    source = HOOKED + "for layer in model.children():\n    print(layer(torch.ones(3)))\n"
+    sandbox.write("main.py", source)
+    done = sandbox.run(
+        "cure", "--write", "main.py", env={**sandbox.env, "PYTHONPATH": str(library.parents[1])}
+    )
+    assert (sandbox.read("main.py"), "+autograd_fix.out_of_place(model)" in done.stdout) == (source, True)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the ranks talk over the loopback interface of Linux")

@@ -168,6 +168,42 @@ def test_a_write_that_a_forward_hook_would_notice_stays():
     assert seen[-1].min() == 0
 
 
+class Autoencoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc, self.act = nn.Linear(3, 3), nn.ReLU(inplace=True)
+
+    def forward(self, x):
+        return self.act(self.fc(x))
+
+    def loss(self, x):
+        code = self.fc(x)
+        return self.act(code).sum() + code.abs().sum()
+
+
+@pytest.mark.parametrize("has_example", [False, True])
+def test_a_write_that_another_method_relies_on_stays(has_example):
+    model, x = Autoencoder(), torch.randn(8, 3)
+    expected = model.loss(x)
+    with pytest.warns(InPlaceWarning, match="act, called at .*: another reference reads"):
+        out_of_place(model, x if has_example else None)
+    assert torch.equal(model.loss(x), expected)
+
+
+class Picky(nn.Sequential):
+    def forward(self, x):
+        return self[0](x) if type(self[0]) in {Residual} else x
+
+
+def test_a_model_that_tests_the_class_of_a_layer_computes_the_same():
+    model = Picky(Residual())
+    x = torch.randn(2, model[0].fc.in_features)
+    expected = model(x)
+    with pytest.warns(InPlaceWarning, match="the exact class"):
+        out_of_place(model)
+    assert torch.equal(model(x), expected)
+
+
 def test_an_example_settles_what_has_no_proof_and_leaves_no_trace():
     def build():
         torch.manual_seed(0)

@@ -1,9 +1,9 @@
-"""Runs a live model in the interpreter, and judges each of its writes as the codemod would."""
+"""Judges each write of a live model as the codemod would."""
 
 from __future__ import annotations
 
 import ast
-import inspect
+import builtins
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,23 +11,21 @@ from types import FunctionType
 
 from torch import nn
 
-from autograd_fix.analysis import libraries, limits
+from autograd_fix.analysis import libraries
 from autograd_fix.analysis.autograd.writes import NO_NAME, may_be
-from autograd_fix.analysis.driver import outcome, roots
+from autograd_fix.analysis.driver import outcome
 from autograd_fix.analysis.fixes import cures, out_of_place
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.python.interpreter import Interpreter
 from autograd_fix.analysis.safety.precision import Mixing
 from autograd_fix.analysis.safety.verdicts import Surroundings, Verdict, works_on_a_clone
 from autograd_fix.analysis.state.budget import BudgetExhaustedError
-from autograd_fix.analysis.state.guards import ALWAYS
 from autograd_fix.analysis.state.machine import Context, Machine, Plan
 from autograd_fix.analysis.state.tape import How, Write
-from autograd_fix.analysis.state.tensors import Grad, Kind, Origin
-from autograd_fix.analysis.state.values import Arguments, Function
+from autograd_fix.analysis.state.tensors import Kind
 from autograd_fix.findings import Edit
+from autograd_fix.live import running
 from autograd_fix.live.heap import Heap
-from autograd_fix.live.installing import original_class
 from autograd_fix.live.sources import Sources
 from autograd_fix.passes import render
 from autograd_fix.source.document import Contents
@@ -35,6 +33,7 @@ from autograd_fix.source.document import Contents
 NOT_FOLLOWED = "the model's code could not be followed to its end"
 NOT_CALLED = "nothing in sight calls this layer"
 ON_AN_OBJECT = "its function is held by an object, and cannot be replaced there"
+EXACT_CLASS = "the model depends on the exact class of an object, and a rewritten layer has a subclass"
 NOT_A_FLAG = "a setting that is no attribute of a layer makes it work in place"
 
 libraries.load()
@@ -68,22 +67,24 @@ def changes_for(model: nn.Module) -> tuple[list[Change], list[str]]:
     m = Interpreter(Context(sources.program, []), plan, sources.program.module(root))
     heap, is_finished = Heap(m, sources), True
     try:
-        _run(m, heap, model)
-        for layer in heap.without_source:  # which grows
-            for child in layer.children():
-                _run(m, heap, child)
+        running.forward(m, heap, model)
+        in_forward = list(m.tape.writes)
+        elsewhere = running.other_methods(m, heap, model)
     except (BudgetExhaustedError, RecursionError):
-        is_finished = False
+        is_finished, in_forward, elsewhere = False, m.tape.writes, set()
     is_finished &= not m.stack.unfinished
     m.budget.grant(m.budget.spent)
     outcome.settle(m, is_finished)
     names = {id(layer): name or type(layer).__name__ for name, layer in model.named_modules()}
     by_site: dict[ast.AST, list[Write]] = {}
-    for write in m.tape.writes:
+    for write in (*in_forward, *sorted(elsewhere, key=lambda each: each.time)):
         by_site.setdefault(write.site.node, []).append(write)
     surroundings = Surroundings(sources.program)
     verdicts = (_LiveVerdict(writes[0].site, surroundings, writes) for writes in by_site.values())
-    changes = [_change(m, heap, each, names, is_finished) for each in verdicts if _is_ours(each)]
+    changes = [_change(m, heap, each, names, is_finished, elsewhere) for each in verdicts if _is_ours(each)]
+    for change in changes if any(map(_depends_on_a_class, heap.functions)) else ():
+        if change.edits:
+            change.obstacle = change.obstacle or EXACT_CLASS
     changes += _unreached_flags(
         model, heap, {heap.flags[node] for node in by_site.keys() & heap.flags.keys()}, names
     )
@@ -92,24 +93,32 @@ def changes_for(model: nn.Module) -> tuple[list[Change], list[str]]:
     return changes, remarks if is_finished else [f"{names[id(model)]}: {NOT_FOLLOWED}", *remarks]
 
 
-def _run(m: Machine, heap: Heap, layer: nn.Module) -> None:
-    """Call it with arguments of which nothing is known."""
-    instance, at = heap.value(layer), m.stack.root.tree.body[0]
-    # A decorator's `*args` would hide that the arguments are separate values.
-    function = heap.value(inspect.unwrap(inspect.getattr_static(original_class(layer), "forward")))
-    if isinstance(function, Function) and "forward" not in vars(layer):
-        arguments, signature = roots.unknown_arguments(m, function, instance).tail(), function.node.args
-        for optional in reversed(signature.args[1:][len(signature.args) - 1 - len(signature.defaults) :]):
-            if signature.vararg is None:
-                arguments.keywords[optional.arg] = arguments.values.pop()
-    else:
-        arguments = Arguments([m.fresh(Kind.TENSOR, Grad.LIKELY, Origin.ARGUMENT)])
-    for is_in_call in (True, False):
-        m.budget.draw_for_call(is_in_call)
-        m.budget.grant(limits.LIVE_MODEL_BUDGET)
-    m.paths.rejoin(ALWAYS)
-    start = len(m.tape.writes)
-    outcome.finish_call(m, None, m.call(instance, arguments, at), heap.mutable, start)
+def _depends_on_a_class(function: ast.AST) -> bool:
+    """Whether it compares `type(x)`, looks it up or stores on it, which a rewritten layer would change."""
+    for node in ast.walk(function):
+        used: list[ast.expr] = []
+        match node:
+            case ast.Compare(left, _, others) if not any(map(_is_never_rewritten, (left, *others))):
+                used = [left, *others]
+            case ast.Subscript(_, key) | ast.Attribute(key, _, ast.Store()):
+                used = [key]
+            case ast.Call(ast.Attribute(_, "get"), arguments):
+                used = arguments
+        if any(map(_is_a_class_of, used)):
+            return True
+    return False
+
+
+def _is_a_class_of(node: ast.expr) -> bool:
+    is_call = isinstance(node, ast.Call) and syntax.dotted(node.func) == "type"
+    return is_call or (isinstance(node, ast.Attribute) and node.attr == "__class__")
+
+
+def _is_never_rewritten(classes: ast.expr) -> bool:
+    if isinstance(classes, (ast.Tuple, ast.List, ast.Set)):
+        return all(map(_is_never_rewritten, classes.elts))
+    name = syntax.dotted(classes) or ""
+    return hasattr(builtins, name) or name.partition(".")[0] in ("torch", "nn", "Tensor")
 
 
 def _is_ours(verdict: Verdict) -> bool:
@@ -122,7 +131,10 @@ def _is_ours(verdict: Verdict) -> bool:
     return any(on_tensors) and not works_on_a_clone(writes[0])
 
 
-def _change(m: Machine, heap: Heap, verdict: Verdict, names: dict[int, str], is_finished: bool) -> Change:
+def _change(
+    m: Machine, heap: Heap, verdict: Verdict, names: dict[int, str], is_finished: bool, elsewhere: set[Write]
+) -> Change:
+    """`elsewhere` are the writes that ran for another method than `forward`, which no example calls."""
     site, writes, flag = verdict.site, verdict.writes, heap.flags.get(verdict.site.node)
     spot = next((each for each in writes[0].spot.chain() if each.module is not m.stack.root), None)
     line = f"{spot.module.path}:{spot.node.lineno}" if spot else ""
@@ -148,7 +160,10 @@ def _change(m: Machine, heap: Heap, verdict: Verdict, names: dict[int, str], is_
         flag,
         edits,
         {path: functions[path] for path in paths},
-        not any(map(_outlives_the_call, writes)),
+        not any(
+            _outlives_the_call(each) or (each in elsewhere and (each.obstacle or each.observer))
+            for each in writes
+        ),
     )
 
 

@@ -59,8 +59,10 @@ def compare_steps(patched: Steps, reference: Steps, last_fault: int) -> Verdict:
     compared = [step for key in mine.keys() & wanted.keys() for step in wanted[key][: len(mine[key])]]
     if not is_whole or not any(step["backwards"] >= last_fault for step in compared):
         return Verdict("not verified", "it does not make the same optimizer steps as the reference")
-    steps_text = f"{len(compared)} optimizer step{'s' if len(compared) > 1 else ''}"
-    return Verdict("verified", f"at {steps_text}, every gradient equals that of the program as written")
+    steps_text = f"{len(compared)} optimizer steps" if len(compared) > 1 else "optimizer step"
+    return Verdict(
+        "verified", f"in the first {steps_text}, every gradient equals that of the program as written"
+    )
 
 
 def first_difference(patched: Steps, reference: Steps) -> str | None:

@@ -56,6 +56,12 @@ class Cured:
     frozen_parameters: int = 0
     """How many the patch leaves with no gradient."""
 
+    @property
+    def is_safe(self) -> bool:
+        """Whether a comparison has proved it, or else the source has proved each of its fixes."""
+        is_proved = all(fix.safety == "safe" for _, fix in self.attempt.fixed)
+        return self.attempt.keeps_gradients and (self.verdict.result == "verified" or is_proved)
+
 
 class Search:
     def __init__(

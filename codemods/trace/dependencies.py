@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from autograd_fix.findings import Edit
 from autograd_fix.fixing.diff import unified_diff
-from autograd_fix.fixing.engine import Engine, FileChange
-from autograd_fix.fixing.workspace import Target, Workspace
+from autograd_fix.fixing.engine import FileChange
+from autograd_fix.fixing.workspace import Basis, Target, Workspace
+from autograd_fix.source.errors import SourceError
 from autograd_fix.source.project import Scope
 from autograd_fix.trace.faults import Fault
 from autograd_fix.trace.frames import is_installed
@@ -59,11 +61,16 @@ def _changes(faults: list[Fault], root: Path) -> list[FileChange]:
         traced = dict.fromkeys(fault.in_library for fault in faults if fault.in_library.write.path == path)
         top = root / path.relative_to(root).parts[0]
         targets.append(Target(path, Scope(root, top if top.is_dir() else root), traced=tuple(traced)))
-    workspace = Workspace()
-    with Engine(targets, workspace) as engine:
-        fixes = [each.fix for each in engine.report().findings if each.fix]
-    writable = {
-        path for fix in fixes for path in fix.paths if path.is_relative_to(root) and is_installed(path)
-    }
-    with Engine(targets, workspace, writable=writable) as engine:
-        return engine.fix()
+    workspace, edits = Workspace(), dict[Edit, None]()
+    for offered in map(workspace.alternatives, targets):
+        # The plainest fix, even with no proof: the package's maintainers judge it.
+        for _, options in () if isinstance(offered, SourceError) else offered:
+            own = (each for _, each in options if all(is_installed(edit.path) for edit in each))
+            edits |= dict.fromkeys(next(own, ()))
+    changes = []
+    for path in sorted({edit.path for edit in edits if edit.path.is_relative_to(root)}):
+        bases = {Basis.of(workspace.document(path))}
+        edited = workspace.edit(path, [each for each in edits if each.path == path], bases)
+        if not isinstance(edited, SourceError):
+            changes.append(FileChange(path, edited.before.data, edited.after.data, 1))
+    return changes

@@ -46,7 +46,7 @@ _REFUSALS = (
     (
         HOOK_VIEW,
         Rule.SHARED_VIEW_WRITTEN,
-        "this writes to a layer's input or output, which a backward hook has made a view that refuses writes",
+        "this overwrites the input or output of a layer with a backward hook, which torch refuses",
     ),
     (
         "view was created inside a custom Function",

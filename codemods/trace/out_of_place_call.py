@@ -22,6 +22,9 @@ def fixes(fault: Fault, document: Document) -> Iterator[tuple[Fix, list[Edit]]]:
         return
     line = f"autograd_fix.out_of_place({fault.model})"
     fix = Fix("safe", f"call `{line}`", frozenset({module.path}))
+    if _calls_its_layers(module, fault.model):
+        risk = "after which the outputs that your loop over its layers keeps are no longer overwritten"
+        fix = Fix("unsafe", f"call `{line}`, {risk}", fix.paths, keeps_gradients=False)
     scopes = (schedule.function_of(module, running), None)
     for use in module.uses(fault.model.rpartition(".")[2]):
         is_assigned = isinstance(use.statement, ast.Assign) and isinstance(
@@ -34,6 +37,17 @@ def fixes(fault: Fault, document: Document) -> Iterator[tuple[Fix, list[Edit]]]:
         fix,
         [*_import(module), splicing.prefix(module, running, line + splicing.separator(module, running))],
     )
+
+
+def _calls_its_layers(module: Module, model: str) -> bool:
+    """Such a loop stands in for the model's `forward`, and `out_of_place` does not see it."""
+    for loop in (each for each in ast.walk(module.tree) if isinstance(each, ast.For)):
+        read = {syntax.dotted(each) for each in syntax.walk(loop.iter) if isinstance(each, ast.expr)}
+        layers = {each.id for each in syntax.walk(loop.target) if isinstance(each, ast.Name)}
+        called = {syntax.dotted(each.func) for each in ast.walk(loop) if isinstance(each, ast.Call)}
+        if model in read and not layers.isdisjoint(called):
+            return True
+    return False
 
 
 def _import(module: Module) -> list[Edit]:

@@ -75,7 +75,7 @@ class Verifier:
             if self.has_strayed(patched):
                 return self._compare(patched, reference)
             reason = (
-                f"the program as written fails even if no write can reach a saved tensor: {reference.failure}"
+                f"the program as written has no gradients to compare: {reference.failure.partition('. ')[0]}"
             )
             return Verdict("runs, with no reference", reason)
         verdict = self._compare(patched, reference)

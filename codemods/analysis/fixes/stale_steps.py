@@ -6,25 +6,22 @@ All but the last keep the gradients of the program as written, wherever they app
 from __future__ import annotations
 
 import ast
-import builtins
 from collections.abc import Iterator
 
-from autograd_fix import facts
-from autograd_fix.analysis.fixes import cures, schedule
+from autograd_fix.analysis.fixes import cures, moved_steps, schedule
 from autograd_fix.analysis.fixes.cures import Cure, Repair
 from autograd_fix.analysis.fixes.schedule import Meeting, StaleUse
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.index.program import Program
 from autograd_fix.analysis.index.source_files import Module
 
-_NO_FORWARD = (*schedule.BACKWARDS, "zero_grad", "step", "update", "scale", "unscale_", "item", "log")
-
 
 def repairs(use: StaleUse, program: Program) -> Iterator[Repair]:
     module, call = use.backward.module, use.backward.node
     optimizers = schedule.optimizers_after(module, schedule.statement_of(use.backward))
     restricted: Repair | None = None
-    if optimizers and isinstance(call, ast.Call) and _takes_inputs(call):
+    is_narrowable = isinstance(call, ast.Call) and _takes_inputs(call) and _drops_the_rest(use, optimizers)
+    if optimizers and isinstance(call, ast.Call) and is_narrowable:
         parameters, is_named = _parameters(program, module, optimizers)
         owners = cures.listed([module.spelling(each) for each in optimizers])
         restricted = Repair(
@@ -36,13 +33,13 @@ def repairs(use: StaleUse, program: Program) -> Iterator[Repair]:
         yield from [restricted] if is_checked else []
         place = schedule.meeting(use.cause, use.backward)
         if place is not None and place.second is schedule.statement_of(use.backward):
-            if moved := _step_later(place, optimizers, use.is_checked_by_a_run, is_named):
+            if moved := moved_steps.after_the_backward(place, optimizers, use.is_checked_by_a_run, is_named):
                 description = f"{restricted.description}, and move `{syntax.brief(place.first)}` after it"
                 yield Repair([*restricted.cures, moved], description)
             if early := _gradient_first(place, call, optimizers, parameters):
                 yield Repair([early], f"take the later gradient before `{syntax.brief(place.first)}`")
     if copying := _copying_forwards(use):
-        yield Repair(copying, "let the forward keep its own copy of the weights that it used")
+        yield Repair(copying, "have the forward copy what it saves for backward, which takes more memory")
     if restricted is not None and not is_checked:
         yield restricted
 
@@ -52,12 +49,49 @@ def _takes_inputs(call: ast.Call) -> bool:
     return syntax.last_name(call) in schedule.BACKWARDS and is_open
 
 
+def _drops_the_rest(use: StaleUse, optimizers: list[ast.expr]) -> bool:
+    """Whether what the backward gives to other parameters is never read, and is cleared in every iteration.
+
+    A run shows this only for its first iterations, so the code must show it for the others.
+    """
+    module, backward = use.backward.module, schedule.statement_of(use.backward)
+    anchors = [backward, *([schedule.statement_of(use.cause)] if use.cause.module is module else [])]
+    own = {f"{model}.parameters()" for each in optimizers if (model := _model_of(module, each))}
+    for statement in schedule.statements_beside(module, backward):
+        around = [each.statement for each in module.around(statement)[:-1]]
+        is_regular = all(
+            any(syntax.contains(each, anchor) for anchor in anchors)
+            for each in around
+            if isinstance(each, ast.If)
+        )
+        for node in (node for head in syntax.heads(statement) for node in syntax.walk(head)):
+            name = syntax.last_name(node) if isinstance(node, (ast.Call, ast.Attribute)) else ""
+            if isinstance(node, ast.Call) and name == "zero_grad" and not is_regular:
+                if not any(syntax.uses_value_of(node, each) for each in optimizers):
+                    return False
+            elif syntax.start(statement) >= syntax.end(backward) and _reads_gradients(node, name, own):
+                return False
+    return True
+
+
+def _reads_gradients(node: ast.AST, name: str, own: set[str]) -> bool:
+    if isinstance(node, ast.Call) and name.startswith("clip_grad"):
+        return not node.args or ast.unparse(node.args[0]) not in own
+    return isinstance(node, ast.Attribute) and name == "grad"
+
+
 def _parameters(program: Program, module: Module, optimizers: list[ast.expr]) -> tuple[str, bool]:
     """Code for the list of their parameters, and whether it names the models."""
     models = [_model_of(module, each) for each in optimizers]
-    may_freeze = any(program.reach.may_run(module.path, each) for each in program.files_with("requires_grad"))
+
+    def is_used(*words: str) -> bool:
+        return any(
+            program.reach.may_run(module.path, each) for word in words for each in program.files_with(word)
+        )
+
+    may_freeze = is_used("requires_grad", "requires_grad_")
     condition = " if p.requires_grad" if may_freeze else ""  # torch refuses a frozen one as an input
-    if all(models):
+    if all(models) and not is_used("add_param_group"):
         listings = [f"{model}.parameters()" for model in models]
         joined = listings[0] if len(models) == 1 else f"[{', '.join(f'*{each}' for each in listings)}]"
         plain = f"list({joined})" if len(models) == 1 else joined
@@ -85,52 +119,6 @@ def _model_of(module: Module, optimizer: ast.expr) -> str | None:
     model = syntax.dotted(first.func.value) if first.func.attr == "parameters" else None
     is_shared = name.startswith("self.") and (model or "").startswith("self.")
     return model if is_shared or schedule.function_of(module, made[0]) is function else None
-
-
-def _step_later(
-    place: Meeting, later: list[ast.expr], is_checked_by_a_run: bool, is_named: bool
-) -> Cure | None:
-    module, step, backward = place
-    optimizer, anchor = schedule.stepped_by(step), schedule.in_block_of(module, step, backward)
-    if optimizer is None or anchor is None or ast.unparse(optimizer) in map(ast.unparse, later):
-        return None
-    block, start = module.around(step)[-1]
-    moved = [step]
-    for statement in block[start + 1 : block.index(anchor)]:
-        is_its_own = isinstance(statement, ast.Expr) and syntax.uses_value_of(statement, optimizer)
-        if not (is_its_own or _follows_a_step(statement)):
-            break
-        moved.append(statement)
-    passed = [each for each in schedule.between(module, step, backward) if each not in moved]
-    # A scaler that is updated later must not have scaled the later loss, nor a schedule be read too early.
-    held = [optimizer, *filter(None, map(_follows_a_step, moved))]
-    heads = [part for each in (*passed, backward) for part in syntax.heads(each)]
-    if any(map(_follows_a_step, passed)) or any(syntax.uses_value_of(a, b) for a in heads for b in held):
-        return None
-    calls = [call for each in passed for call in syntax.calls_in(each)]
-    apart = later if is_named else []  # optimizers whose models are not known may share parameters
-    if not is_checked_by_a_run and not all(_ignores_the_step(call, apart) for call in calls):
-        return None
-    return cures.MoveAfter(module, tuple(moved), anchor)
-
-
-def _follows_a_step(statement: ast.stmt) -> ast.expr | None:
-    """The scheduler of `scheduler.step()`, or the scaler of `scaler.update()`."""
-    call = statement.value if isinstance(statement, ast.Expr) else None
-    if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute)):
-        return None
-    is_update = call.func.attr == "update" and syntax.mentions(call.func, "caler")
-    is_schedule = call.func.attr == "step" and schedule.stepped_by(statement) is None
-    return call.func.value if is_update or is_schedule else None
-
-
-def _ignores_the_step(call: ast.Call, later: list[ast.expr]) -> bool:
-    """Whether it neither runs a model nor changes the gradients that the step will use."""
-    name = syntax.last_name(call)
-    if name == "zero_grad":
-        return any(syntax.uses_value_of(call, each) for each in later)
-    is_op = facts.op(f"Tensor.{name}") or syntax.root_name(call) in ("torch", "F") or hasattr(builtins, name)
-    return name not in schedule.BACKWARDS and (bool(is_op) or name in _NO_FORWARD)
 
 
 def _gradient_first(place: Meeting, call: ast.Call, later: list[ast.expr], parameters: str) -> Cure | None:

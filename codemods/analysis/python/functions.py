@@ -68,7 +68,7 @@ def call(m: Machine, function: Function, arguments: Arguments, at: Located, need
     frame = Frame(function.module, m.path)
     frame.function, frame.closure, frame.called_at = function, function.closure, m.spot(at)
     frame.key, frame.depth = hash((key, id(function.node))), caller.depth + 1
-    frame.is_optional, frame.is_own = is_optional, is_own
+    frame.is_optional, frame.is_own, frame.started = is_optional, is_own, m.tape.clock
     frame.allowance = following.allowance(m, arguments, key)
     frame.first_argument = arguments.values[0] if arguments.values else None
     _bind(m, frame, function, arguments, at)

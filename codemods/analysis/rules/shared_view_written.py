@@ -72,7 +72,7 @@ class SharedViewWritten(FaultRule):
         if restriction and restriction.op == "expand":
             return f"{action} writes to {target}, an expanded tensor whose elements share memory"
         if restriction and restriction.op.endswith("hook"):
-            return f"{action} writes to {target}, which a backward hook has made a view that refuses writes"
+            return f"{action} writes to {target}, which torch refuses next to a layer with a backward hook"
         return f"{action} writes to {target}, a part of a split tensor, which torch refuses"
 
 

@@ -22,6 +22,8 @@ _TRAINERS = (
     "keras", "lightning", "lightning_fabric", "mmcv", "mmengine", "pytorch_lightning", "transformers", "trl",
 )  # fmt: skip
 _ARRAY_LIBRARIES = ("numpy", "pandas", "scipy", "sklearn")
+_LOADERS = ("DataLoader", "default_collate", "load", "load_file")
+"""A loader collates Python's floats into float64, and a file may hold any dtype."""
 _CASTS_BACK_EXACTLY = frozenset({"add", "sub", "mul", "div", "truediv", "iadd", "isub", "imul", "itruediv"})
 
 
@@ -30,7 +32,7 @@ class Mixing(IntEnum):
 
     NONE = 0
     DOUBLE_DATA = 1
-    """Its models are in single precision, and NumPy's float64 may come in with the data."""
+    """Its models are in single precision, and float64 may come in with the data."""
     POSSIBLE = 2
     """A trainer library, a library's users, or code that imports by a computed name may turn autocast on."""
     SHOWN = 3
@@ -58,7 +60,7 @@ class Precisions:
             for words, level in (
                 (_OTHER_PRECISIONS, Mixing.SHOWN),
                 (_TRAINERS, Mixing.POSSIBLE),
-                (_ARRAY_LIBRARIES, Mixing.DOUBLE_DATA),
+                ((*_ARRAY_LIBRARIES, *_LOADERS), Mixing.DOUBLE_DATA),
             ):
                 picked = dict.fromkeys(each for word in words for each in program.files_with(word))
                 picked |= {path: None}
@@ -81,7 +83,8 @@ def _mixing_in(module: Module) -> Mixing:
             return Mixing.SHOWN
     if not module.libraries.isdisjoint(_TRAINERS):
         return Mixing.POSSIBLE
-    return Mixing.NONE if module.libraries.isdisjoint(_ARRAY_LIBRARIES) else Mixing.DOUBLE_DATA
+    has_data = not module.libraries.isdisjoint(_ARRAY_LIBRARIES) or any(map(module.uses, _LOADERS))
+    return Mixing.DOUBLE_DATA if has_data else Mixing.NONE
 
 
 def _is_switched_off(call: ast.Call | None) -> bool:

@@ -22,6 +22,8 @@ class Frame:
     key = 0
     """Identifies the chain of calls that led here, the same in every run of one root."""
     depth = 0
+    started = 0
+    """The tape's time at the call."""
     allowance = 0
     """How many more levels of calls are followed without being asked for."""
     is_own = True
