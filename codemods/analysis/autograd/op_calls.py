@@ -187,9 +187,14 @@ def _save(m: Machine, call: Call, node: Node | None, saves: Saves, result: Value
                     continue
                 if m.mode.surely_autocast and _is_cast_first(call, data):
                     continue
+                if set(needing) == {kept} and not data.level and data in options(given.value):
+                    continue  # the gradient is that of another alternative
                 save = graph.save(node, guard, data, call.short_name, level, expression_for(given, data))
                 save.is_own = kept in needing and data.level > Grad.NO
-                if not save.is_own and level < Grad.YES:
+                # Autocast saves a copy of what is not in half precision yet, as a deferred call may show.
+                if m.mode.surely_autocast and data.storage.returned_by:
+                    save.unfollowed = data.storage.returned_by
+                elif not save.is_own and level < Grad.YES:
                     save.unfollowed = tuple(key for _, each in needers for key in each.storage.returned_by)
 
 

@@ -265,6 +265,7 @@ def _cast_or_copy(m: Machine, call: Call, data: Data) -> Data:
     if name in _CASTS:
         # `mask.float()` copies. What carries gradient is a float already, and by default this one.
         is_default = data.dtype is None and dtype == "float32" and data.level >= Grad.LIKELY
+        is_default = is_default and not m.frame.module.uses("autocast")
         is_same = is_default or (
             dtype == data.dtype if dtype else data.level >= Grad.LIKELY or data.node is not None
         )

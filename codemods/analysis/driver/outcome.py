@@ -14,6 +14,7 @@ from autograd_fix.analysis.state.references import NOT_FOLLOWED, make_state, rea
 from autograd_fix.analysis.state.tape import How, Node, Write
 from autograd_fix.analysis.state.tensors import Base, Grad, Kind
 from autograd_fix.analysis.state.values import Function, Value
+from autograd_fix.findings import Doubt
 
 PROMISED = "the function's name or parameters promise to overwrite its argument"
 NOT_RETURNED = "the function does not return the result, so its caller may rely on the write"
@@ -127,6 +128,27 @@ def settle(m: Machine, is_finished: bool) -> None:
         if not write.recording and write.target.level >= Grad.LIKELY and write.target.node is not None:
             write.obstacle = write.obstacle or "without gradient recording, a new tensor would lose its graph"
     m.events.faults[:] = [fault for fault in m.events.faults if _is_about_a_tensor(fault)]
+    for fault in m.events.faults:
+        if fault.doubt is None and fault.stale is None and (calls := _deferred_sources(fault)):
+            m.tape.wanted.update(calls)
+            fault.doubt = Doubt.UNFINISHED
+
+
+def _deferred_sources(fault: Fault) -> set[int]:
+    """The deferred calls that are presumed to give gradient, if the fault has no other source of it."""
+    written = fault.write.node if fault.write else None
+    pending = [save.node for save in fault.saves] or ([written] if written else [])
+    seen, calls = set(pending), set[int]()
+    for node in pending:
+        parents = {parent for _, parent in node.parents}
+        if node.deferred:
+            calls.update(node.deferred)
+        elif node.level >= Grad.LAYER and all(parent.level < node.level for parent in parents):
+            return set()
+        else:
+            pending += parents - seen
+            seen |= parents
+    return calls
 
 
 def _is_about_a_tensor(fault: Fault) -> bool:
