@@ -49,7 +49,7 @@ def test_a_method_is_judged_alone_when_its_object_is_too_large_to_build():
         f"{parts}        self.linear = nn.Linear(2, 2)\n"
         f"        self.table = torch.ones(2){'.mul(2)' * 3000}\n"
     )
-    assert rewrite({"model.py": HEAD + model}).places("error") == {("model.py", 8)}
+    assert rewrite({"model.py": HEAD + model}).places("suspect") == {("model.py", 8)}
 
 
 SCALE = "def scale(x):\n    x *= torch.tensor(2.0)\n    return x.sum()\n\n\n"
