@@ -133,6 +133,7 @@ def test_it_compiles_and_runs_under_ddp(model, monkeypatch):
     try:
         wrapped = nn.parallel.DistributedDataParallel(model)
         wrapped(torch.linspace(-2, 2, 12).view(3, 4)).square().sum().backward()
+        del wrapped  # freed after the group, it would hold the GIL and wait for a gloo thread that needs it
     finally:
         dist.destroy_process_group()
     assert_same([each.grad for each in model.parameters()], before[2:])
