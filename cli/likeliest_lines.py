@@ -112,7 +112,11 @@ def paragraph(text: str) -> list[str]:
 
 def _line_and_cure(opening: str, candidate: Candidate, question: Question, colour: bool) -> Iterator[str]:
     where = candidate.place
-    named = str(where) if isinstance(where, Frame) else _place(question, where, candidate.cell, candidate.guess.line)
+    named = (
+        str(where)
+        if isinstance(where, Frame)
+        else _place(question, where, candidate.cell, candidate.guess.line)
+    )
     yield paint(printable(f"{opening} {'' if named.startswith('line ') else 'at '}{named}:"), "bold", colour)
     yield from _code([candidate.guess.source], "minus", colour)
     cure = _cure(candidate, question)
@@ -123,7 +127,11 @@ def _line_and_cure(opening: str, candidate: Candidate, question: Question, colou
 def _place(question: Question, path: Path, cell: int | None, line: int) -> str:
     if path.name != POST:
         return place(console.display_path(path), cell, line)
-    return question.origins[min(line, len(question.origins)) - 1] if question.origins else f"line {line} of the text"
+    return (
+        question.origins[min(line, len(question.origins)) - 1]
+        if question.origins
+        else f"line {line} of the text"
+    )
 
 
 def _code(lines: Sequence[str], style: str, colour: bool) -> Iterator[str]:
