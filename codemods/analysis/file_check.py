@@ -16,6 +16,7 @@ from autograd_fix.analysis.index.source_files import Module
 from autograd_fix.analysis.python.unresolved import UNKNOWN_USE
 from autograd_fix.analysis.rules import catalogue, evidence, suspicions
 from autograd_fix.analysis.rules.cases import GETS_DATA, IN_PLACE_THROUGHOUT, Case, gather, passing_out
+from autograd_fix.analysis.safety.clones import CloneProof
 from autograd_fix.analysis.safety.verdicts import (
     HALF_OVERWRITTEN,
     PUBLIC,
@@ -53,6 +54,7 @@ class FileCheck:
         self.assume_tensors = options.assume_tensors or has_trace
         self.survey = Survey(context, entries, module, self.assume_tensors)
         self._verdicts = {module: judge(self.survey, surroundings)}
+        self._clone_proof = CloneProof(self.survey, surroundings.interference, self._is_safe)
 
     def verdicts(self, module: Module) -> dict[ast.AST, Verdict]:
         """A flag in another file is judged as that file's own check would judge it."""
@@ -212,12 +214,12 @@ class FileCheck:
         site = fault.write.site
         verdict = self.verdicts(site.module).get(site.node)
         if verdict is None:
-            return faulty_writes.protect(fault.saves, fault.write, self._is_safe)
+            return faulty_writes.protect(fault.saves, fault.write, self._clone_proof)
         faulty = case.writes
         if site.module is not self.module:
             places = {write.spot.node for write in case.writes}
             faulty = [write for write in verdict.writes if write.spot.node in places]
-        return faulty_writes.choose(fault, verdict, faulty, self.options.keep_dtype, self._is_safe)
+        return faulty_writes.choose(fault, verdict, faulty, self.options.keep_dtype, self._clone_proof)
 
     def _is_safe(self, write: Write) -> bool:
         verdict = self.verdicts(write.site.module).get(write.site.node)
@@ -242,7 +244,9 @@ class FileCheck:
             each for each in verdicts.values() if any(w.spot.node is place.node for w in each.writes)
         )
         verdict = verdicts.get(place.node) or next(at_this_place, None)
-        repair = faulty_writes.for_suspect(suspicion, verdict, self.options.keep_dtype) if verdict else None
+        repair = verdict and faulty_writes.for_suspect(
+            suspicion, verdict, self.options.keep_dtype, self._clone_proof
+        )
         if suspicion.rule.is_of_training:
             repair = cures.in_turn(training_loops.for_suspect(suspicion, self.context.program))
         return Finding(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
 from dataclasses import replace
 
 from autograd_fix import facts
@@ -13,6 +12,7 @@ from autograd_fix.analysis.fixes import cures, out_of_place
 from autograd_fix.analysis.fixes.cures import Cure, Repair
 from autograd_fix.analysis.index import syntax
 from autograd_fix.analysis.rules.cases import Case
+from autograd_fix.analysis.safety.clones import CloneProof
 from autograd_fix.analysis.safety.verdicts import Verdict
 from autograd_fix.analysis.state.faults import Fault
 from autograd_fix.analysis.state.tape import How, Save, Write
@@ -21,16 +21,15 @@ from autograd_fix.analysis.suspect.suspicion import Suspicion
 from autograd_fix.findings import Doubt
 from autograd_fix.rules import Rule
 
-IsSafe = Callable[[Write], bool]
-"""Whether nothing would notice if the site of this write were out of place."""
 _IF_TAPPED = "which changes what a hook on the layer before it sees"
 _CLONE_SAVED = "keep the write, and clone what is saved"
+_IF_PASSED_ON = "which changes the result wherever that call returns or overwrites its input"
 _PLAIN_VIEWS = "take plain views, which accept writes"
 UNDER_NO_GRAD = "update the leaf under `torch.no_grad()`"
 
 
 def choose(
-    fault: Fault, verdict: Verdict, same_site: list[Write], keep_dtype: bool, is_safe: IsSafe
+    fault: Fault, verdict: Verdict, same_site: list[Write], keep_dtype: bool, proof: CloneProof
 ) -> Repair | None:
     """`same_site` are the executions of the site that have this fault."""
     write = fault.write
@@ -58,14 +57,14 @@ def choose(
         and any(ast.unparse(each) == ast.unparse(target) for each in saved)
     ):
         return None  # it starts as a number, which has no `clone`
-    found = protect(fault.saves, write, is_safe)
+    found = protect(fault.saves, write, proof)
     if found is None and is_recorded and verdict.obstacle() and not verdict.obstacle_in_runs():
         found = out_of_place.repair(verdict, keep_dtype)
         return found and replace(found, is_proved=False, description=f"{found.description}, {_IF_TAPPED}")
     return found
 
 
-def for_suspect(suspicion: Suspicion, verdict: Verdict, keep_dtype: bool) -> Repair | None:
+def for_suspect(suspicion: Suspicion, verdict: Verdict, keep_dtype: bool, proof: CloneProof) -> Repair | None:
     """The write is rebound where that is proved safe. Otherwise what may be saved is cloned."""
     verdict = replace(verdict, is_only_suspected=True)
     is_tensor = not verdict.needs_assumption() and Kind.NUMBER not in verdict.kinds
@@ -82,7 +81,17 @@ def for_suspect(suspicion: Suspicion, verdict: Verdict, keep_dtype: bool) -> Rep
         if save.expression
     ]
     is_whole = is_tensor and len(clones) == len(suspicion.saves)
-    return Repair(list(dict.fromkeys(clones)), _CLONE_SAVED) if is_whole else None
+    is_proved = all(
+        save.expression
+        and proof.holds(save.place.module, save.place.node, save.expression, save.may_return_input)
+        for save in suspicion.saves
+    )
+    return _cloning(clones, is_proved) if is_whole else None
+
+
+def _cloning(clones: list[Cure], is_proved: bool) -> Repair:
+    description = _CLONE_SAVED if is_proved else f"{_CLONE_SAVED}, {_IF_PASSED_ON}"
+    return Repair(list(dict.fromkeys(clones)), description, is_proved=is_proved)
 
 
 def _may_be_a_number(save: Save) -> bool:
@@ -94,17 +103,19 @@ def _may_be_a_number(save: Save) -> bool:
     return not is_only_operand and call.func.value is not save.expression
 
 
-def protect(saves: list[Save], write: Write, is_safe: IsSafe) -> Repair | None:
+def protect(saves: list[Save], write: Write, proof: CloneProof) -> Repair | None:
     found: list[Cure] = []
+    is_proved = True
     for save in saves:
-        expression = _protectable(save, write, is_safe)
+        expression = _protectable(save, write, proof)
         if expression is None:
             return None
         found.append(cures.CloneExpression(save.node.spot.module, expression))
-    return Repair(list(dict.fromkeys(found)), _CLONE_SAVED) if found else None
+        is_proved &= proof.holds(save.node.spot.module, save.node.spot.node, expression)
+    return _cloning(found, is_proved) if found else None
 
 
-def _protectable(save: Save, write: Write, is_safe: IsSafe) -> ast.expr | None:
+def _protectable(save: Save, write: Write, proof: CloneProof) -> ast.expr | None:
     expression, data = save.expression, save.data
     if expression is None or not (settled_kind(data.base) is Kind.TENSOR or data.base.indexed_as_tensor):
         return None
@@ -115,7 +126,7 @@ def _protectable(save: Save, write: Write, is_safe: IsSafe) -> ast.expr | None:
     earlier = data.produced_by
     if earlier is not None and earlier.spot.node is expression:
         # The op worked in place, so its input's other references must go on seeing later writes.
-        return None if earlier.is_statement or not is_safe(earlier) else expression
+        return None if earlier.is_statement or not proof.is_safe(earlier) else expression
     return expression
 
 

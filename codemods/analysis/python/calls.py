@@ -17,6 +17,7 @@ from autograd_fix.analysis.python import (
     lineage,
     names,
     objects,
+    passed_on,
     registry,
     unresolved,
 )
@@ -60,7 +61,7 @@ def evaluate_call(m: Machine, node: ast.Call) -> Value:
             return _call_attribute(m, callee, func.attr, _arguments(m, node), node)
         name = registry.native_name(callee.name) if m.mode.constructing else None
         ignores = partial(registry.behaviour(name).ignores, name) if name else None
-        return _call_external(m, callee.name, _arguments(m, node, ignores), node)
+        return _call_noting_inputs(m, callee, _arguments(m, node, ignores), node)
     arguments = _arguments(m, node)
     if isinstance(owner, Choice):
         kinds = set(map(type, options(owner)))
@@ -146,9 +147,16 @@ def _call_method(m: Machine, receiver: Value, name: str, arguments: Arguments, a
 
 
 def _call_by_name(m: Machine, callee: Value, name: str, arguments: Arguments, at: Located) -> Value:
-    result = call(m, callee, arguments, at)
+    result = _call_noting_inputs(m, callee, arguments, at)
     if type(callee) is not External:
         note_passage(m, [result, *arguments.values], name)
+    return result
+
+
+def _call_noting_inputs(m: Machine, callee: Value, arguments: Arguments, at: Located) -> Value:
+    first_write = len(m.tape.writes)
+    result = call(m, callee, arguments, at)
+    passed_on.note(m, at, arguments, result, m.tape.writes[first_write:])
     return result
 
 

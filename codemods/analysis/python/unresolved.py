@@ -89,6 +89,7 @@ def _with_its_aliases(
     if storage.returned_by:
         result.base.is_from_tensors = bool(inputs)
         note_deferred(inputs, result, (*storage.returned_by, m.call_key(at)))
+        _defer_saves(result, inputs)
     if storage.origin is Origin.LOST and (m.mode.constructing or flag is not None or first is None):
         result.storage.origin = Origin.LOST  # a layer of any class, so perhaps an identity
     elif first is not None and m.tensors(first) and storage.origin is Origin.LOST:
@@ -202,14 +203,20 @@ def defer(m: Machine, key: int, arguments: Arguments, at: Located, parts: list[V
         _stand_in_for_forward(m, result, inputs, given, at)
     if result.node is not None:
         result.node.deferred = (key,)
-        for guard, data in (*inputs, (m.path, result)):
-            graph.presume_save(result.node, guard, data, result.node.level, None).is_deferred = True
+    _defer_saves(result, [*inputs, (m.path, result)])
     result.base.is_from_tensors = bool(tensors) or result.grad >= Grad.LIKELY
     note_deferred(inputs, result, (key,))
     for value in values:
         if isinstance(value, Table) or (isinstance(value, Items) and value.type_name != "tuple"):
             value.unfollowed += (key,)
     return result
+
+
+def _defer_saves(result: Data, tensors: Tensors) -> None:
+    """The call may have saved these, so a write to one is a reason to follow it."""
+    if result.node is not None:
+        for guard, data in tensors:
+            graph.presume_save(result.node, guard, data, result.node.level, None).is_deferred = True
 
 
 def _stand_in_for_forward(m: Machine, result: Data, inputs: Tensors, given: list[Value], at: Located) -> None:

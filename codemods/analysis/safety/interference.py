@@ -52,13 +52,13 @@ class Interference:
         """Where code may keep the output of any layer in this file, if it does."""
         words = (*_HOOKS, *_GLOBAL_HOOKS, *_CHILDREN)
         picked = (each for word in words for each in self._program.files_with(word))
-        return self._first(path, _taps, ANY_LAYER, picked) or self._replaced(path, ANY_LAYER)
+        return self._first(path, _taps, ANY_LAYER, picked) or self.replacing(path, ANY_LAYER)
 
     def on_names(self, path: Path, names: Iterable[str]) -> str | None:
         """Where code may hook or replace a layer, function or class with one of these names."""
         for name in names:
             hooking = (each for word in _HOOKS for each in self._program.files_with(word))
-            if found := self._first(path, _taps, name, hooking) or self._replaced(path, name):
+            if found := self._first(path, _taps, name, hooking) or self.replacing(path, name):
                 return found
         return None
 
@@ -71,7 +71,8 @@ class Interference:
                 return found
         return None
 
-    def _replaced(self, path: Path, name: str) -> str | None:
+    def replacing(self, path: Path, name: str) -> str | None:
+        """Where code may put something else in the place of a layer, function or class of this name."""
         word = "forward" if name == ANY_LAYER else name
         assigning = (each for each in self._program.project.sources() if word in self._names_in(each))
         if name[0].isupper():  # a class, which may get a new `forward`

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from autograd_fix.analysis.state.tape import Write
 from autograd_fix.analysis.state.tensors import Base, Kind
 from autograd_fix.analysis.state.values import Flag
 
@@ -17,6 +18,8 @@ class SiteNotes:
         self.flags_built: list[Flag] = []
         """The flags that reached one of torch's layers."""
         self.flag_obstacles: dict[ast.AST, str] = {}
+        self.passed_on: dict[tuple[ast.AST, ast.AST], set[Write | None]] = {}
+        """A call that may return an argument (None) or overwrite it, paired with itself and with that argument."""
 
     def note_kind(self, site: ast.AST, kind: Kind) -> None:
         self.other_kinds.setdefault(site, set()).add(kind)

@@ -91,6 +91,7 @@ class Save:
     """What to clone so that no write reaches it, if that is surely a tensor which nobody keeps."""
     is_result: bool = False
     is_presumed: bool = False
+    may_return_input: bool = False
     iteration: tuple[int, ...] = ()
     loop: Located | None = None
     """The innermost around it."""

@@ -101,8 +101,25 @@ class _Writes(Follower):
                 self._rows.update(dict.fromkeys(rows, (self.place(source), whole.things)))
         return found
 
+    def call_value(self, callee: Value, arguments: Arguments, node: ast.Call) -> Value:
+        first_save = len(self.saves)
+        result = super().call_value(callee, arguments, node)
+        returns_an_input = any(
+            not result.things.isdisjoint(value.things) for value, _ in arguments.everything()
+        )
+        for save in self.saves[first_save:]:
+            if save.place.node is node:
+                save.may_return_input |= returns_an_input
+        return result
+
     def run_op(
-        self, name: str, op: facts.Op, arguments: Arguments, node: Located, weights: bool = False
+        self,
+        name: str,
+        op: facts.Op,
+        arguments: Arguments,
+        node: Located,
+        weights: bool = False,
+        works_in_place: bool = False,
     ) -> Value:
         operands = dict(enumerate(arguments.values))
         operands |= {op.position(key) or -3: operand for key, operand in arguments.keywords.items()}
@@ -116,6 +133,9 @@ class _Writes(Follower):
                 given[0]
             ) == variant.value is not None:
                 form = replace(form, saves=variant.saves)
+        flag = operands.get(op.inplace_flag) if op.inplace_flag is not None else None
+        if works_in_place or (flag and self.constant(flag[0]) is True):
+            form, works_in_place = replace(form, saves=op.inplace_saves), True
         flowing = union(
             value for at, (value, _) in operands.items() if at in form.flows or len(op.params) <= at
         )
@@ -132,7 +152,9 @@ class _Writes(Follower):
             and op.dtype is None
         )
         things = (
-            frozenset(first.each(Role.UNKNOWN)) if is_shared or name == "float" else self.unknown().things
+            frozenset(first.each(Role.UNKNOWN))
+            if is_shared or works_in_place or name == "float"
+            else self.unknown().things
         )
         if op.dtype == "bool" or name in ("where", "nonzero", "arange", "randperm", "argsort", "topk"):
             self._masks.update(things)
@@ -160,13 +182,14 @@ class _Writes(Follower):
         if not (things := frozenset(value.each(Role.UNKNOWN))):
             return 0
         save = self.save(things, node, graph.saves)
-        save.op, save.is_presumed = name, is_presumed
+        save.op, save.is_presumed, save.may_return_input = name, is_presumed, is_presumed
         save.expression = expression if len(things) == len(value.things) else None
         return save.bit
 
     def _save_result(self, result: Value, name: str, node: Located, is_presumed: bool = False) -> Value:
         save = self.save(result.things, node, result.saves)
-        save.op, save.is_result, save.is_presumed = name, True, is_presumed
+        save.op, save.is_result = name, True
+        save.is_presumed = save.may_return_input = is_presumed
         save.expression = node if isinstance(node, ast.expr) else None
         return result._replace(saves=result.saves | save.bit)
 
@@ -186,7 +209,9 @@ class _Writes(Follower):
                 given, expression = arguments.values[0]
                 written = self.write(given, NOTHING, node, expression or node)
                 arguments = Arguments([(written, expression)])
-            return self.run_op(f"nn.{model.meaning}", layer.call, arguments, node, layer.has_weights)
+            return self.run_op(
+                f"nn.{model.meaning}", layer.call, arguments, node, layer.has_weights, model.works_in_place
+            )
         if self.is_constructing:
             result = self._built_out_of_sight(arguments)
             is_bare = (
