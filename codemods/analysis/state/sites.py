@@ -19,7 +19,7 @@ class SiteNotes:
         """The flags that reached one of torch's layers."""
         self.flag_obstacles: dict[ast.AST, str] = {}
         self.passed_on: dict[tuple[ast.AST, ast.AST], set[Write | None]] = {}
-        """A call that may return an argument (None) or overwrite it, paired with itself and with that argument."""
+        """A call that may return an argument (None) or overwrite it, paired with itself and the argument."""
 
     def note_kind(self, site: ast.AST, kind: Kind) -> None:
         self.other_kinds.setdefault(site, set()).add(kind)
