@@ -187,10 +187,13 @@ class Program:
         self._broken.discard(path)
         self._users.clear()
         self._facts.pop(path, None)
-        self._text_size -= len(self._texts.pop(path, ""))
-        for key, paths in list(self._searches.items()):
-            if key[0](self.text(path), key[1]) != (path in paths):
-                del self._searches[key]
+        old = self._texts.pop(path, None)
+        self._text_size -= len(old or "")
+        new = self.text(path) if self._searches else ""
+        words = search.words(f"{old} {new}")
+        for finds, word in [key for key in self._searches if old is None or key[1] in words]:
+            if finds(new, word) != (path in self._searches[finds, word]):
+                del self._searches[finds, word]
         for index in (self.imports, self.reach, self.training, self.given_losses, self.hooking):
             index.forget(path)
 

@@ -19,6 +19,10 @@ def offsets(text: str, word: str) -> Iterator[int]:
         offset = text.find(word, offset + 1)
 
 
+def words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text))
+
+
 def has_word(text: str, word: str) -> bool:
     return next(offsets(text, word), -1) >= 0
 
