@@ -4,7 +4,7 @@
     python benchmarks/migration.py cost [--model resnet50] [--batch 16]
 
 same  After `--write` on transformers, architectures whose own files changed must give the same outputs and
-      gradients, bit for bit; after `--write --keep-dtype`, under CPU autocast too.
+      gradients, bit for bit, and under CPU autocast too.
 cost  The step time and peak memory of a torchvision ResNet, before and after `--write`.
 """
 
@@ -25,14 +25,14 @@ from measuring import MEGABYTE, measure, run_tool
 from workers import folder_of
 
 
-def migrated(library: str, root: Path, parts: list[str], *flags: str) -> set[str]:
+def migrated(library: str, root: Path, parts: list[str]) -> set[str]:
     """Copy a library into `root`, migrate those parts of it, and return the files that changed."""
     source, copy = folder_of(library), root / library
     shutil.copytree(source, copy)
     (root / "pyproject.toml").touch()
     # Files are named, as a search would skip the many models that are generated.
     files = [path for part in parts for path in sorted(copy.glob(part))]
-    run_tool("--write", "--quiet", *flags, *(path.relative_to(root) for path in files), cwd=root)
+    run_tool("--write", "--quiet", *(path.relative_to(root) for path in files), cwd=root)
     names = (path.relative_to(copy) for path in files)
     return {name.as_posix() for name in names if (copy / name).read_bytes() != (source / name).read_bytes()}
 
@@ -106,32 +106,24 @@ def runs_a_changed_line(lines: list[tuple[str, int]], root: Path) -> bool:
 
 def compare(folder: Path, options: argparse.Namespace) -> int:
     parts = [f"models/{name}/*.py" for name in options.only] or ["**/*.py"]
-    changed = migrated("transformers", folder / "plain", parts)
-    migrated("transformers", folder / "kept", parts, "--keep-dtype")
+    changed = migrated("transformers", folder / "after", parts)
     names = sorted(
         {name.split("/")[1] for name in changed if name.startswith("models/") and "/modeling_" in name}
     )
     print(f"{len(changed)} files changed, with the models of {len(names)} families", flush=True)
     random.Random(0).shuffle(names)
     before = in_fresh_process(folder, "digests", names, options.count, True)
-    after = {
-        copy: in_fresh_process(folder / copy, "digests", [*before], 0, False) for copy in ("plain", "kept")
-    }
-    exercised = sum(runs_a_changed_line(each["lines"], folder / "plain") for each in before.values())
+    after = in_fresh_process(folder / "after", "digests", [*before], 0, False)
+    exercised = sum(runs_a_changed_line(each["lines"], folder / "after") for each in before.values())
     print(f"{len(before)} built from small configs, {exercised} of which run a changed line:", *before)
     passed = len(before) >= (1 if options.only else options.count)
-    for title, copy, mode, is_promised in (
-        ("--write", "plain", "plain", True),
-        ("--write --keep-dtype", "kept", "plain", True),
-        ("--write --keep-dtype, under autocast", "kept", "autocast", True),
-        ("--write, under autocast (not promised)", "plain", "autocast", False),
-    ):
-        differing = [name for name in before if after[copy][name][mode] != before[name][mode]]
+    for title, mode in (("--write", "plain"), ("--write, under autocast", "autocast")):
+        differing = [name for name in before if after[name][mode] != before[name][mode]]
         print(f"{title}: {len(before) - len(differing)} of {len(before)} are the same")
         for name in differing:
-            result = after[copy][name][mode]
+            result = after[name][mode]
             print(f"  {name} {result if result.startswith('raises') else 'differs'}")
-        passed = passed and not (is_promised and differing)
+        passed = passed and not differing
     return int(not passed)
 
 
