@@ -83,7 +83,7 @@ def cpu_rows(library: Library) -> Iterator[Row]:
     detail = f"{ours:.1f} s / {parsed:.1f} s, {count_lines(library.checked):,} lines"
     yield Row("--diff CPU / ast.parse of the checked files", ours / parsed, 8, detail)
     minimal = library.fastest(lambda: run_tool("--minimal", "--diff", "--jobs=1", library.folder)).cpu
-    yield Row("the same with --minimal", minimal / parsed, 8, f"{minimal:.1f} s / {parsed:.1f} s")
+    yield Row("the same with --minimal", minimal / parsed, 3, f"{minimal:.1f} s / {parsed:.1f} s")
     if library.checked != library.files:
         parsed = library.fastest(lambda: parse(library.files)).cpu
         detail = f"{ours:.1f} s / {parsed:.1f} s, {count_lines(library.files):,} lines"
@@ -104,7 +104,7 @@ def file_rows(library: Library) -> Iterator[Row]:
     for name in MODEL_FILES if library.name == "timm" else ():
         ours = library.fastest(functools.partial(run_tool, "--diff", library.folder / name))
         detail = f"{ours.wall:.2f} s / {library.parsed.wall:.2f} s; CPU {ours.cpu:.2f} s"
-        yield Row(f"{name} wall / parse of all", ours.wall / library.parsed.wall, None, detail)
+        yield Row(f"{name} wall / parse of all", ours.wall / library.parsed.wall, 0.6, detail)
 
 
 def memory_rows(library: Library) -> Iterator[Row]:
