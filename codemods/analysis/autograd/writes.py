@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 
 from autograd_fix import facts
 from autograd_fix.analysis import limits
@@ -158,12 +159,13 @@ def overlaps_itself(write: Write) -> bool:
     return is_whole and not write.reshapes
 
 
-def may_be(storage: Storage) -> list[Storage]:
+def may_be(storage: Storage) -> Iterator[Storage]:
     """Itself, and each input that code out of sight may have handed back as it."""
-    found = [storage]
+    found, seen = [storage], {storage}
     for each in found:
-        found += [other for other in each.maybe_inputs if other not in found]
-    return found
+        yield each
+        found += [other for other in each.maybe_inputs if other not in seen]
+        seen.update(each.maybe_inputs)
 
 
 def _await_readers(m: Machine, write: Write) -> None:

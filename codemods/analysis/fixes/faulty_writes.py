@@ -80,13 +80,16 @@ def for_suspect(suspicion: Suspicion, verdict: Verdict, keep_dtype: bool, proof:
         for save in suspicion.saves
         if save.expression
     ]
-    is_whole = is_tensor and len(clones) == len(suspicion.saves)
+    if not is_tensor or len(clones) < len(suspicion.saves):
+        return None
     is_proved = all(
         save.expression
-        and proof.holds(save.place.module, save.place.node, save.expression, save.may_return_input)
+        and proof.holds(
+            save.place.module, save.place.node, save.expression, save.is_presumed or save.returns_an_input
+        )
         for save in suspicion.saves
     )
-    return _cloning(clones, is_proved) if is_whole else None
+    return _cloning(clones, is_proved)
 
 
 def _cloning(clones: list[Cure], is_proved: bool) -> Repair:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from autograd_fix.analysis.autograd.writes import may_be
 from autograd_fix.analysis.index.syntax import Located
 from autograd_fix.analysis.state.machine import Machine
 from autograd_fix.analysis.state.tape import Write
@@ -25,10 +26,8 @@ def note(m: Machine, at: Located, arguments: Arguments, result: Value, writes: l
 
 
 def _may_be(returned: Storage, given: Storage) -> bool:
-    pending, seen = [returned], {returned}
-    for each in pending:
-        if each is given or any(call in given.passed_to for call in each.returned_by):
-            return True
-        pending += [source for source in each.maybe_inputs if source not in seen]
-        seen.update(each.maybe_inputs)
-    return False
+    """Also if a call that was not followed took the one and gave the other."""
+    return any(
+        each is given or any(call in given.passed_to for call in each.returned_by)
+        for each in may_be(returned)
+    )

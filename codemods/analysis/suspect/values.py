@@ -91,7 +91,8 @@ class Save:
     """What to clone so that no write reaches it, if that is surely a tensor which nobody keeps."""
     is_result: bool = False
     is_presumed: bool = False
-    may_return_input: bool = False
+    returns_an_input: bool = False
+    """Under some setting, the call that saves hands back what it was given, as an identity does."""
     iteration: tuple[int, ...] = ()
     loop: Located | None = None
     """The innermost around it."""

@@ -109,7 +109,7 @@ class _Writes(Follower):
         )
         for save in self.saves[first_save:]:
             if save.place.node is node:
-                save.may_return_input |= returns_an_input
+                save.returns_an_input |= returns_an_input
         return result
 
     def run_op(
@@ -182,14 +182,13 @@ class _Writes(Follower):
         if not (things := frozenset(value.each(Role.UNKNOWN))):
             return 0
         save = self.save(things, node, graph.saves)
-        save.op, save.is_presumed, save.may_return_input = name, is_presumed, is_presumed
+        save.op, save.is_presumed = name, is_presumed
         save.expression = expression if len(things) == len(value.things) else None
         return save.bit
 
     def _save_result(self, result: Value, name: str, node: Located, is_presumed: bool = False) -> Value:
         save = self.save(result.things, node, result.saves)
-        save.op, save.is_result = name, True
-        save.is_presumed = save.may_return_input = is_presumed
+        save.op, save.is_result, save.is_presumed = name, True, is_presumed
         save.expression = node if isinstance(node, ast.expr) else None
         return result._replace(saves=result.saves | save.bit)
 
